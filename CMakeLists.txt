@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(pipesplit VERSION 0.1.0 DESCRIPTION "A pipeline-parallel compiler and runtime" LANGUAGES C)
+
+option(PIPESPLIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PIPESPLIT_WERROR "Treat warnings as errors" OFF)
+set(PIPESPLIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(ir)
+add_subdirectory(grammar)
+add_subdirectory(passes)
+add_library(pipesplit STATIC)
+target_link_libraries(pipesplit PRIVATE pipesplit-ir pipesplit-grammar pipesplit-passes PkgConfig::CJSON m)
+target_include_directories(pipesplit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+
+add_subdirectory(runtime)
+add_subdirectory(tools)
+
+if(PIPESPLIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,18 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB grammars CONFIGURE_DEPENDS *.y)
+
+# Each NAME.y goes with a NAME.l.
+foreach(grammar IN LISTS grammars)
+  get_filename_component(name ${grammar} NAME_WE)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  bison_target(${name}_parser ${name}.y ${stem}.tab.c DEFINES_FILE ${stem}.tab.h COMPILE_FLAGS "-Wall -Werror")
+  flex_target(${name}_scanner ${name}.l ${stem}.lex.c)
+  add_flex_bison_dependency(${name}_scanner ${name}_parser)
+  set_source_files_properties(${stem}.lex.c PROPERTIES
+    COMPILE_OPTIONS "-Wno-unused-function;-Wno-unused-parameter;-Wno-sign-compare")
+  list(APPEND sources ${stem}.tab.c ${stem}.lex.c)
+endforeach()
+
+add_library(pipesplit-grammar OBJECT ${sources})
+target_include_directories(pipesplit-grammar PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(pipesplit-grammar PRIVATE PkgConfig::CJSON)

@@ -1,0 +1,51 @@
+/* Plans: one job list per rank, and the sub-programs that the jobs run. */
+#ifndef PIPESPLIT_PLAN_H
+#define PIPESPLIT_PLAN_H
+
+#include "pipesplit/module.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ps_plan ps_plan;
+
+typedef struct ps_layout {
+  size_t size;
+  int pp;               /* pipeline ranks; default 1 */
+  int micro_batches;    /* per step; default 1 */
+  int chunks;           /* stages per rank; default: what the schedule needs */
+  const char *schedule; /* default "1f1b" */
+  int64_t memory_limit; /* bytes per rank; default none */
+} ps_layout;
+
+/* Compiles a whole program into a verified plan. Destroy the plan before the module. */
+PS_API ps_status ps_plan_compile(const ps_module *module, const ps_layout *layout, ps_plan **plan);
+
+/* The same for the program of pipeline rank `rank`, which already holds its sends and receives. */
+PS_API ps_status ps_plan_compile_rank(const ps_module *module, const ps_layout *layout, int rank,
+                                      ps_plan **plan);
+
+/* Verified job lists with no program. */
+PS_API ps_status ps_plan_schedule(ps_context *context, const ps_layout *layout, ps_plan **plan);
+
+/* Reads one plan file, or one file per rank as one plan. It checks their form; ps_plan_verify proves them. */
+PS_API ps_status ps_plan_read(ps_context *context, const char *const *paths, size_t count, ps_plan **plan);
+
+/* Sets `is_plan` to whether the file holds a plan rather than a program. */
+PS_API ps_status ps_plan_detect(ps_context *context, const char *path, bool *is_plan);
+
+/* Proves the plan. On success `verdict` (which may be NULL) says what was proved, and lives with the plan. */
+PS_API ps_status ps_plan_verify(ps_plan *plan, const char **verdict);
+
+PS_API ps_status ps_plan_write(const ps_plan *plan, const ps_output *output);
+PS_API void ps_plan_destroy(ps_plan *plan);
+
+/* Runs the passes named in `passes`, separated by commas. Destroy the result before `module`. */
+PS_API ps_status ps_module_run_passes(const ps_module *module, const char *passes, const ps_layout *layout,
+                                      ps_module **result);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,137 @@
+#include "ir/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ir/limits.h"
+
+void fail_for_file(ps_context *context, const char *verb, const char *path) {
+  char cause[128] = "unknown error";
+  strerror_r(errno, cause, sizeof cause);
+  fail(context, PS_ERROR_IO, "cannot %s %s: %s", verb, path, cause);
+}
+
+static void check_size(ps_context *context, const char *name, uint64_t length) {
+  if (length > MAX_TEXT_BYTES) fail(context, PS_ERROR_INPUT, "%s is past the limit of 2 GiB of text", name);
+}
+
+static char *from_utf16(arena *a, const char *name, char *bytes, size_t *length) {
+  size_t room = *length / 2 * 3, left = room;
+  char *converted = arena_alloc(a, room + 1, 1), *out = converted;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  bool opened = (intptr_t)converter != -1;
+  bool done = opened && iconv(converter, &bytes, length, &out, &left) != (size_t)-1;
+  if (opened) iconv_close(converter);
+  if (!done) fail(a->context, PS_ERROR_INPUT, "%s is not valid UTF-16; save it as UTF-8", name);
+  *length = room - left;
+  return converted;
+}
+
+/* `bytes` belongs to the arena and has room for a final NUL. */
+static const source *adopt(arena *a, const char *name, char *bytes, size_t length) {
+  if (length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2)))
+    bytes = from_utf16(a, name, bytes, &length);
+  if (length >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3)) bytes += 3, length -= 3;
+  bytes[length] = '\0';
+  source *text = arena_alloc(a, 1, sizeof *text);
+  *text = (source){arena_string(a, name, strlen(name)), bytes, length};
+  for (char *at = bytes; (at = strchr(at, '\r')); at++)
+    if (at[1] != '\n') *at = '\n';
+  if (strlen(bytes) < length) {
+    location where = location_of_offset(text, strlen(bytes));
+    text->text = NULL;
+    fail_at(a->context, where, "this file holds a NUL byte, so it is not text; it must be saved as UTF-8");
+  }
+  return text;
+}
+
+const source *source_from_bytes(arena *a, const char *name, const char *bytes, size_t length) {
+  check_size(a->context, name, length);
+  return adopt(a, name, arena_string(a, bytes, length), length);
+}
+
+static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
+
+const source *source_read(arena *a, const char *path) {
+  arena *open_file = arena_new(a);
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_for_file(a->context, "read", path);
+  arena_defer(open_file, close_descriptor, (void *)(intptr_t)descriptor);
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) fail_for_file(a->context, "read", path);
+  check_size(a->context, path, (uint64_t)status.st_size);
+  size_t capacity = (size_t)status.st_size + 4096, length = 0;
+  char *bytes = arena_resize(a, NULL, 0, capacity);
+  for (;;) {
+    ssize_t got = read(descriptor, bytes + length, capacity - length - 1);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_for_file(a->context, "read", path);
+    length += (size_t)got;
+    check_size(a->context, path, length);
+    /* Two NULs in a row are neither UTF-8 nor UTF-16 text: stop, lest it be an endless device. */
+    if (got == 0 || (length >= 4 && !memcmp(bytes + length - 4, "\0\0\0\0", 4))) break;
+    if (length + 1 < capacity) continue;
+    bytes = arena_resize(a, bytes, capacity, 2 * capacity);
+    capacity *= 2;
+  }
+  arena_free(open_file);
+  return adopt(a, path, bytes, length);
+}
+
+static void discard(void *resource) {
+  output_file *file = resource;
+  if (file->descriptor >= 0) close(file->descriptor);
+  if (file->temporary_path) unlink(file->temporary_path);
+}
+
+static void open_temporary(output_file *file) {
+  /* Follow a symbolic link, so that the file behind it is replaced and the link stays. */
+  char resolved[PATH_MAX];
+  file->final_path = arena_format(file->arena, "%s", realpath(file->path, resolved) ? resolved : file->path);
+  for (int attempt = 0; attempt < 1000; attempt++) {
+    const char *name = arena_format(file->arena, "%s.%ld-%d.tmp", file->final_path, (long)getpid(), attempt);
+    file->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file->descriptor >= 0) file->temporary_path = name;
+    if (file->descriptor >= 0 || errno != EEXIST) return;
+  }
+}
+
+output_file *output_open(arena *a, const char *path) {
+  output_file *file = arena_alloc(a, 1, sizeof *file);
+  *file = (output_file){.arena = a, .path = arena_format(a, "%s", path), .descriptor = -1};
+  arena_defer(a, discard, file);
+  struct stat status;
+  bool exists = stat(path, &status) == 0;
+  if (exists && !S_ISREG(status.st_mode))
+    file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+  else
+    open_temporary(file);
+  if (file->descriptor < 0) fail_for_file(a->context, "write", path);
+  if (exists && file->temporary_path) fchmod(file->descriptor, status.st_mode & 0777);
+  return file;
+}
+
+void output_write(output_file *file, const void *bytes, size_t length) {
+  for (size_t done = 0; done < length;) {
+    ssize_t wrote = write(file->descriptor, (const char *)bytes + done, length - done);
+    if (wrote < 0 && errno != EINTR) fail_for_file(file->arena->context, "write", file->path);
+    if (wrote > 0) done += (size_t)wrote;
+  }
+}
+
+void output_commit(output_file *file) {
+  ps_context *context = file->arena->context;
+  if (file->temporary_path && fsync(file->descriptor) != 0) fail_for_file(context, "write", file->path);
+  int closed = close(file->descriptor);
+  file->descriptor = -1;
+  if (closed != 0 || (file->temporary_path && rename(file->temporary_path, file->final_path) != 0))
+    fail_for_file(context, "write", file->path);
+  file->temporary_path = NULL;
+}

@@ -1,0 +1,27 @@
+/* Whole text files in, and files out that appear whole or not at all. */
+#ifndef IR_FILE_H
+#define IR_FILE_H
+
+#include "ir/context.h"
+
+/* Copies text into the arena, NUL-terminated. It drops a byte-order mark, converts UTF-16 that has one,
+ * turns lone CRs into LFs, and refuses NULs and texts past MAX_TEXT_BYTES. */
+const source *source_from_bytes(arena *a, const char *name, const char *bytes, size_t length);
+const source *source_read(arena *a, const char *path);
+
+/* Written under a temporary name until output_commit, and removed if the arena is freed before that.
+ * A path that names a device or a pipe is written directly. */
+typedef struct output_file {
+  arena *arena;
+  const char *path, *final_path, *temporary_path;
+  int descriptor;
+} output_file;
+
+output_file *output_open(arena *a, const char *path);
+void output_write(output_file *file, const void *bytes, size_t length);
+void output_commit(output_file *file);
+
+/* Fails with PS_ERROR_IO and errno's text: "cannot <verb> <path>: <cause>". */
+noreturn void fail_for_file(ps_context *context, const char *verb, const char *path);
+
+#endif

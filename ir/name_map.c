@@ -1,0 +1,61 @@
+#include "ir/name_map.h"
+
+#include <string.h>
+
+typedef struct name_entry {
+  const char *name;
+  uint32_t hash;
+  int number;
+} name_entry;
+
+uint64_t name_hash(const char *bytes, size_t length) {
+  uint64_t hash = UINT64_C(14695981039346656037);
+  for (size_t i = 0; i < length; i++) hash = (hash ^ (unsigned char)bytes[i]) * UINT64_C(1099511628211);
+  return hash;
+}
+
+static uint32_t short_hash(const char *bytes, size_t length) {
+  return (uint32_t)((name_hash(bytes, length) * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
+}
+
+static name_entry *probe(const name_map *map, const char *bytes, size_t length, uint32_t hash) {
+  for (size_t i = hash;; i++) {
+    name_entry *entry = &map->entries[i & (map->capacity - 1)];
+    if (!entry->name) return entry;
+    if (entry->hash == hash && strncmp(entry->name, bytes, length) == 0 && !entry->name[length]) return entry;
+  }
+}
+
+static void enlarge(name_map *map) {
+  size_t capacity = map->capacity ? 2 * map->capacity : 16;
+  name_entry *entries = arena_alloc(map->arena, capacity, sizeof *entries);
+  for (size_t i = 0; i < map->capacity; i++) {
+    if (!map->entries[i].name) continue;
+    size_t at = map->entries[i].hash;
+    while (entries[at & (capacity - 1)].name) at++;
+    entries[at & (capacity - 1)] = map->entries[i];
+  }
+  if (map->entries) arena_resize(map->arena, map->entries, map->capacity * sizeof *entries, 1);
+  map->entries = entries;
+  map->capacity = capacity;
+}
+
+int name_map_find(const name_map *map, const char *bytes, size_t length) {
+  if (!map->count) return -1;
+  const name_entry *entry = probe(map, bytes, length, short_hash(bytes, length));
+  return entry->name ? entry->number : -1;
+}
+
+int name_map_get(const name_map *map, const char *name) { return name_map_find(map, name, strlen(name)); }
+
+int name_map_add(name_map *map, const char *name, int number) {
+  if (3 * map->count >= 2 * map->capacity) enlarge(map);
+  size_t length = strlen(name);
+  uint32_t hash = short_hash(name, length);
+  name_entry *entry = probe(map, name, length, hash);
+  if (!entry->name) {
+    *entry = (name_entry){name, hash, number};
+    map->count++;
+  }
+  return entry->number;
+}

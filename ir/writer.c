@@ -1,0 +1,138 @@
+#include "ir/writer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/file.h"
+
+enum { STREAM_BUFFER = 1 << 16 };
+
+writer *writer_open(arena *a, const ps_output *output) {
+  if (!output || (!output->write && !output->path))
+    fail(a->context, PS_ERROR_USAGE, "the output has neither a path nor a write function");
+  writer *out = arena_alloc(a, 1, sizeof *out);
+  *out = (writer){.arena = a, .capacity = STREAM_BUFFER, .output = output};
+  out->bytes = arena_resize(a, NULL, 0, STREAM_BUFFER);
+  if (!output->write) out->file = output_open(a, output->path);
+  return out;
+}
+
+static void flush(writer *out) {
+  if (out->file)
+    output_write(out->file, out->bytes, out->length);
+  else if (out->length && !out->output->write(out->output->user, out->bytes, out->length))
+    fail_for_file(out->arena->context, "write", "the output");
+  out->length = 0;
+}
+
+void writer_close(writer *out) {
+  flush(out);
+  if (out->file) output_commit(out->file);
+}
+
+/* Leaves room for a final NUL. */
+static void append(writer *out, const char *bytes, size_t length) {
+  if (out->length + length >= out->capacity && out->output) flush(out);
+  if (out->length + length >= out->capacity) {
+    size_t capacity = 2 * (out->length + length) + 64;
+    out->bytes = arena_resize(out->arena, out->bytes, out->capacity, capacity);
+    out->capacity = capacity;
+  }
+  memcpy(out->bytes + out->length, bytes, length);
+  out->length += length;
+}
+
+const char *writer_text(writer *out) {
+  append(out, "", 0);
+  out->bytes[out->length] = '\0';
+  return out->bytes;
+}
+
+/* The length of the well-formed UTF-8 sequence at `s`, or 0. */
+static size_t utf8_length(const unsigned char *s, size_t left) {
+  size_t length = s[0] >= 0xf5 ? 0 : s[0] >= 0xf0 ? 4 : s[0] >= 0xe0 ? 3 : s[0] >= 0xc2 ? 2 : 0;
+  if (length == 0 || length > left) return 0;
+  for (size_t i = 1; i < length; i++)
+    if ((s[i] & 0xc0) != 0x80) return 0;
+  bool overlong = (s[0] == 0xe0 && s[1] < 0xa0) || (s[0] == 0xf0 && s[1] < 0x90);
+  bool no_character = (s[0] == 0xed && s[1] >= 0xa0) || (s[0] == 0xf4 && s[1] >= 0x90);
+  return overlong || no_character ? 0 : length;
+}
+
+/* A byte that is not UTF-8 is taken as Latin-1, so that the JSON is always valid. */
+static void append_escaped(writer *out, const char *bytes, size_t length) {
+  size_t plain = 0;
+  for (size_t i = 0; i < length; i++) {
+    unsigned char c = (unsigned char)bytes[i];
+    if (c >= 0x20 && c < 0x80 && c != '"' && c != '\\') continue;
+    size_t sequence = c >= 0x80 ? utf8_length((const unsigned char *)bytes + i, length - i) : 0;
+    if (sequence) {
+      i += sequence - 1;
+      continue;
+    }
+    char escape[8] = {'\\', (char)(c == '\n' ? 'n' : c)};
+    if (c != '\n' && c != '"' && c != '\\') snprintf(escape, sizeof escape, "\\u%04x", c);
+    append(out, bytes + plain, i - plain);
+    append(out, escape, strlen(escape));
+    plain = i + 1;
+  }
+  append(out, bytes + plain, length - plain);
+}
+
+void write_bytes(writer *out, const char *bytes, size_t length) {
+  if (length) (out->in_json_string ? append_escaped : append)(out, bytes, length);
+}
+
+void write_text(writer *out, const char *text) { write_bytes(out, text, strlen(text)); }
+
+void write_format(writer *out, const char *format, ...) {
+  char small[256];
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vsnprintf(small, sizeof small, format, arguments);
+  va_end(arguments);
+  va_start(arguments, format);
+  write_text(out, (size_t)length < sizeof small ? small : arena_vformat(out->arena, format, arguments));
+  va_end(arguments);
+}
+
+void write_int(writer *out, int64_t number) {
+  char digits[24], *start = digits + sizeof digits;
+  uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+  do *--start = (char)('0' + rest % 10);
+  while (rest /= 10);
+  if (number < 0) *--start = '-';
+  append(out, start, (size_t)(digits + sizeof digits - start));
+}
+
+void write_double(writer *out, double number) {
+  char digits[40];
+  for (int precision = 15; precision <= 17; precision++) {
+    snprintf(digits, sizeof digits, "%.*g", precision, number);
+    if (strtod(digits, NULL) == number) break;
+  }
+  write_text(out, digits);
+  if (!strpbrk(digits, ".en")) write_text(out, ".0");
+}
+
+void write_json_string(writer *out, const char *text) {
+  if (out->in_json_string) { /* JSON inside a JSON string is escaped twice */
+    writer inner = {.arena = out->arena};
+    write_json_string(&inner, text);
+    write_bytes(out, inner.bytes, inner.length);
+    return;
+  }
+  append(out, "\"", 1);
+  append_escaped(out, text, strlen(text));
+  append(out, "\"", 1);
+}
+
+const char *describe_bytes(arena *a, int64_t bytes) {
+  static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB"};
+  if (bytes < 1024) return arena_format(a, "%d bytes", (int)bytes);
+  double size = (double)bytes / 1024;
+  int unit = 0;
+  for (; size >= 1024 && unit < 4; unit++) size /= 1024;
+  return arena_format(a, "%.1f %s", size, units[unit]);
+}

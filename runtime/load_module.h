@@ -1,0 +1,12 @@
+/* Modules loaded on demand, so that one build runs with or without MPI or CUDA. */
+#ifndef RUNTIME_LOAD_MODULE_H
+#define RUNTIME_LOAD_MODULE_H
+
+#include "ir/context.h"
+
+/* The address of `symbol` in pipesplit-NAME.so. The module is looked for in $PIPESPLIT_MODULE_PATH, beside
+ * the file that holds this library, and in lib/pipesplit of that file's prefix. It is never unloaded, since
+ * MPI and CUDA leave handlers behind. `remedy` ends the message when there is none. */
+const void *load_module(arena *a, const char *name, const char *symbol, const char *remedy);
+
+#endif

@@ -1,0 +1,134 @@
+/* Reading a command's arguments, and its --help. */
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "tools/cli/cli.h"
+
+void usage_error(const cli *c, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("error: ", stderr);
+  vfprintf(stderr, format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "\nusage: pipesplit %s %s\nSee 'pipesplit %s --help'.\n", c->command->name,
+          c->command->synopsis, c->command->name);
+  exit(EXIT_USAGE);
+}
+
+static int64_t read_integer(const cli *c, const flag *f, const char *text, int64_t least, int64_t most) {
+  char *end;
+  errno = 0;
+  long long number = strtoll(text, &end, 10);
+  if (end == text || *end || number < least)
+    usage_error(c, "%s takes a whole number, %d or more, not '%s'", f->name, (int)least, text);
+  if (errno || number > most) usage_error(c, "%s is too large for %s", text, f->name);
+  return number;
+}
+
+static double read_number(const cli *c, const flag *f, const char *text) {
+  char *end;
+  double number = strtod(text, &end);
+  if (*end || !isfinite(number) || number <= 0)
+    usage_error(c, "%s takes a number above 0, not '%s'", f->name, text);
+  return number;
+}
+
+static int64_t read_size(const cli *c, const flag *f, const char *text) {
+  static const struct {
+    const char *name;
+    double bytes;
+  } units[] = {{"", 1},      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+               {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+  char *end;
+  double number = strtod(text, &end);
+  end += strspn(end, " ");
+  for (size_t i = 0; i < sizeof units / sizeof *units; i++) {
+    double bytes = number * units[i].bytes;
+    if (strcasecmp(end, units[i].name) == 0 && bytes >= 1 && bytes < 0x1p62) return (int64_t)bytes;
+  }
+  usage_error(c, "%s takes a size such as 512MiB, 80GB or a number of bytes, not '%s'", f->name, text);
+}
+
+static void store(const cli *c, const flag *f, const char *text) {
+  switch (f->kind) {
+    case FLAG_SWITCH: *(bool *)f->target = true; break;
+    case FLAG_TEXT: *(const char **)f->target = text; break;
+    case FLAG_COUNT: *(int *)f->target = (int)read_integer(c, f, text, 1, INT_MAX); break;
+    case FLAG_INDEX: *(int *)f->target = (int)read_integer(c, f, text, 0, INT_MAX); break;
+    case FLAG_LONG: *(int64_t *)f->target = read_integer(c, f, text, 0, INT64_MAX); break;
+    case FLAG_NUMBER: *(double *)f->target = read_number(c, f, text); break;
+    case FLAG_SIZE: *(int64_t *)f->target = read_size(c, f, text); break;
+  }
+}
+
+static const flag *find_flag(const flag *flags, const char *name, size_t length) {
+  for (; flags && flags->name; flags++)
+    if (strlen(flags->name) == length && strncmp(flags->name, name, length) == 0) return flags;
+  return NULL;
+}
+
+static void print_flags(const char *heading, const flag *flags) {
+  if (flags && flags->name) printf("\n%s:\n", heading);
+  for (; flags && flags->name; flags++)
+    printf("  %s %-*s %s\n", flags->name, 24 - (int)strlen(flags->name),
+           flags->value_name ? flags->value_name : "", flags->help);
+}
+
+static noreturn void print_help(const command *verb, const flag *flags, const flag *layout_flags) {
+  printf("usage: pipesplit %s %s\n\n%s\n", verb->name, verb->synopsis, verb->summary);
+  print_flags("flags", flags);
+  print_flags("layout", layout_flags);
+  exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_REFUSED);
+}
+
+/* Reads the flag at `at`, as `--name value` or `--name=value`. Returns the last argument that it used. */
+static int take_flag(cli *c, int at, const flag *flags, const flag *layout_flags) {
+  const char *word = c->arguments[at];
+  if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) print_help(c->command, flags, layout_flags);
+  size_t length = strcspn(word, "=");
+  const flag *f = find_flag(layout_flags, word, length);
+  c->layout_given |= f != NULL;
+  if (!f) f = find_flag(flags, word, length);
+  if (!f) usage_error(c, "%s has no flag %.*s", c->command->name, (int)length, word);
+  const char *text = word[length] ? word + length + 1 : NULL;
+  if (f->kind == FLAG_SWITCH && text) usage_error(c, "%s takes no value", f->name);
+  if (f->kind != FLAG_SWITCH && !text && at + 1 < c->argument_count) text = c->arguments[++at];
+  if (f->kind != FLAG_SWITCH && (!text || !text[0] || strncmp(text, "--", 2) == 0))
+    usage_error(c, "%s needs a value: %s %s", f->name, f->name, f->value_name);
+  store(c, f, text);
+  return at;
+}
+
+void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
+  ps_layout unused;
+  ps_layout *l = layout ? layout : &unused;
+  *l = (ps_layout){.size = sizeof *l};
+  const flag layout_flags[] = {
+      {"--pp", "P", FLAG_COUNT, &l->pp, "pipeline ranks (default 1)"},
+      {"--micro-batches", "M", FLAG_COUNT, &l->micro_batches, "micro-batches per step (default 1)"},
+      {"--schedule", "NAME", FLAG_TEXT, &l->schedule, "the order of the jobs (default 1f1b)"},
+      {"--chunks", "V", FLAG_COUNT, &l->chunks, "stages per rank"},
+      {"--memory-limit", "SIZE", FLAG_SIZE, &l->memory_limit, "per rank: 512MiB, 80GB, or bytes"},
+      {0},
+  };
+  c->files = (const char **)c->arguments; /* gathered in place, behind the argument being read */
+  bool only_files = false;
+  for (int i = 0; i < c->argument_count; i++) {
+    const char *word = c->arguments[i];
+    if (only_files || word[0] != '-')
+      c->files[c->file_count++] = word;
+    else if (strcmp(word, "--") == 0)
+      only_files = true;
+    else
+      i = take_flag(c, i, flags, layout ? layout_flags : NULL);
+  }
+  if (c->file_count < c->command->least_files) usage_error(c, "a file is missing");
+  if (c->file_count > c->command->most_files)
+    usage_error(c, "unexpected argument '%s'", c->files[c->command->most_files]);
+}
