@@ -42,6 +42,8 @@ typedef struct device_table {
   void (*copy_out)(device *d, void *host, const void *buffer, size_t bytes);
   /* Waits for all launched work, and fails if any of it did. */
   void (*synchronize)(device *d);
+  /* For the threads transport (comm/streams.h); NULL if buffers are host memory. */
+  const struct stream_table *streams;
 } device_table;
 
 /* Each implementation's own struct starts with this. */
