@@ -2,23 +2,27 @@
 #ifndef PASSES_SCHEDULE_H
 #define PASSES_SCHEDULE_H
 
-#include "ir/plan.h"
-
-/* One micro-batch on one stage, in any one unit of time and any one of memory. */
-typedef struct stage_costs {
-  double forward, backward_b, backward_w;
-  double transfer; /* the delay of a message between this stage and the next, if that is on another rank */
-  double forward_memory;                       /* taken when forward starts */
-  double backward_b_memory, backward_w_memory; /* added when each ends, so negative */
-} stage_costs;
+#include "passes/pipeline.h"
 
 /* How many stages the layout's schedule has. Fails for an unknown schedule, or one that the layout does not
  * suit. */
 int schedule_stage_count(arena *a, const ps_layout *layout);
+/* The same stages on their ranks, with no jobs yet. */
+pipeline *schedule_placement(arena *a, const ps_layout *layout);
 
 /* Gives a new plan its stages, their ranks, each rank's whole job list (message jobs and opt included) and
- * its prediction, and spells layout.schedule and layout.chunks out. `costs` has one entry per stage. The
- * order of the messages is safe whichever of them the programs turn out to hold. */
+ * its prediction, and spells layout.schedule and layout.chunks out. `costs` has one entry per stage, or is
+ * NULL for unit costs. The order of the messages is safe whichever of them the programs turn out to hold. A
+ * plan of kind PLAN_OF_RANKS gets the lists of schedule_as_paddle, for all ranks. */
 void schedule_plan(ps_plan *plan, const stage_costs *costs);
+
+/* Every rank's list with Paddle's own job types and order, opt included. Only 1f1b and vpp have recv_forward
+ * and send_backward jobs there, and vpp not where `split_backward` counts: with as many micro-batches as
+ * ranks. Chunk c holds stages c * pp to c * pp + pp - 1. Fails for a schedule that Paddle lacks, and warns
+ * where Paddle's own lists could never finish. */
+pipeline *schedule_as_paddle(arena *a, const ps_layout *layout, bool split_backward);
+
+/* Paddle's name for the job's type, such as "backward_b1" or "optimizer". */
+const char *paddle_job_type(arena *a, const ps_layout *layout, job j);
 
 #endif
