@@ -1,9 +1,14 @@
 #include "grammar/read.h"
 
+#include "grammar/paddle.h"
 #include "grammar/program_reader.h"
 #include "ir/file.h"
 
-module *read_program(arena *store, const source *text) { return read_native_program(store, text); }
+module *read_program(arena *store, const source *text) {
+  paddle_dump dump = paddle_find_dump(store->context, text);
+  if (dump.syntax == NOT_PADDLE) return read_native_program(store, text);
+  return (dump.syntax == PADDLE_TEXT ? read_paddle_text : read_paddle_json)(store, text, dump);
+}
 
 static module *hand_over(arena *store, const source *text) {
   module *m = read_program(store, text);
