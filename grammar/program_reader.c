@@ -80,6 +80,8 @@ void reader_name_op(program_reader *r, token name) {
   if (r->header.kind == OP_OPAQUE && !opaque)
     reader_fail(r, name, "unknown op '%s'; an op of your own needs a dot in its name, as in mylib.%s",
                 r->header.name, r->header.name);
+  if (opaque && name.length > 5 && strncmp(name.text + name.length - 5, "_grad", 5) == 0)
+    r->header.traits |= TRAIT_GRADIENT;
   r->header.origin = r->m->op_count;
   r->header.line = name.line;
   r->header.column = (uint16_t)(name.column < UINT16_MAX ? name.column : 0);

@@ -67,6 +67,12 @@ static inline location op_location(const module *m, const op *o) {
 /* Whether the op is in the form that adds to its last argument. */
 static inline bool op_accumulates(const op *o) { return (o->traits & TRAIT_ACCUMULATES) && !o->result_count; }
 
+/* The value that the op gives a name outside the module, or NO_VALUE. */
+static inline int op_shared_value(const module *m, const op *o) {
+  if (o->traits & TRAIT_KEEPS) return o->arg_count ? op_args(m, o)[0] : NO_VALUE;
+  return (o->traits & (TRAIT_NAMED | TRAIT_TAKES)) && o->result_count ? o->first_result : NO_VALUE;
+}
+
 /* A lasting copy of a type; equal types mostly share one. */
 const type *module_type(module *m, const type *t);
 

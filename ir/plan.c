@@ -56,13 +56,26 @@ void plan_add_program(ps_plan *plan, rank_plan *rank, sub_program added) {
   rank->programs[rank->program_count++] = added;
 }
 
-unsigned *plan_job_types(arena *a, const ps_plan *plan) {
+void rank_add_external(ps_plan *plan, rank_plan *rank, const char *name) {
+  rank->externals = arena_grow(plan->arena, rank->externals, (size_t)rank->external_count, sizeof name);
+  rank->externals[rank->external_count++] = name;
+}
+
+static unsigned *job_types_of(arena *a, const ps_plan *plan, const rank_plan *ranks, int rank_count) {
   unsigned *types = arena_alloc(a, (size_t)plan->stage_count, sizeof *types);
-  for (int r = 0; r < plan->rank_count; r++) {
-    const job_list *jobs = &plan->ranks[r].jobs;
+  for (int r = 0; r < rank_count; r++) {
+    const job_list *jobs = &ranks[r].jobs;
     for (int i = 0; i < jobs->count; i++) types[jobs->items[i].stage] |= 1U << jobs->items[i].type;
   }
   return types;
+}
+
+unsigned *plan_job_types(arena *a, const ps_plan *plan) {
+  return job_types_of(a, plan, plan->ranks, plan->rank_count);
+}
+
+unsigned *rank_job_types(arena *a, const ps_plan *plan, const rank_plan *rank) {
+  return job_types_of(a, plan, rank, 1);
 }
 
 const char *job_type_name(job_type type) {

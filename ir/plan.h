@@ -35,6 +35,8 @@ typedef struct sub_program {
   int stage;
   job_type type;
   module *body;
+  int *source_ops; /* in a PLAN_OF_RANKS: which of the source program's ops it holds */
+  int source_op_count;
 } sub_program;
 
 typedef struct rank_plan {
@@ -42,6 +44,8 @@ typedef struct rank_plan {
   job_list jobs;
   sub_program *programs; /* one for each stage and type in `jobs`, if the plan has programs */
   int program_count;
+  const char **externals; /* named inputs that the source program itself takes from outside */
+  int external_count;
   int64_t peak_bytes;              /* -1 where unknown */
   const struct memory_map *memory; /* set by verification, where all sizes are known */
 } rank_plan;
@@ -66,6 +70,7 @@ struct ps_plan {
   int rank_count;
   bool has_prediction;
   prediction predicted;
+  const char *verdict;         /* set once it has been verified */
   const module *source_module; /* what it was compiled from; or NULL */
   const source *source_text;   /* the same, in a plan that was read; or NULL */
   int *program_at;             /* [stage * JOB_TYPE_COUNT + type]: an index into its rank's programs, or -1 */
@@ -81,12 +86,14 @@ void plan_set_size(ps_plan *plan, int stage_count, int rank_count);
 
 void job_list_add(arena *a, job_list *jobs, job added);
 void plan_add_program(ps_plan *plan, rank_plan *rank, sub_program added);
+void rank_add_external(ps_plan *plan, rank_plan *rank, const char *name);
 /* The job's index in its rank's programs, or -1. */
 static inline int plan_program_index(const ps_plan *plan, job j) {
   return plan->program_at[j.stage * JOB_TYPE_COUNT + (int)j.type];
 }
 /* The job types that occur, as bits, on each stage. */
 unsigned *plan_job_types(arena *a, const ps_plan *plan);
+unsigned *rank_job_types(arena *a, const ps_plan *plan, const rank_plan *rank);
 
 const char *job_type_name(job_type type);
 /* JOB_TYPE_COUNT where unknown. */

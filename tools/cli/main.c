@@ -6,9 +6,13 @@
 #include "tools/cli/cli.h"
 
 /* One file each. */
+extern const command split_command;
+extern const command verify_command;
 extern const command opt_command;
 
 static const command *const commands[] = {
+    &split_command,
+    &verify_command,
     &opt_command,
     NULL,
 };

@@ -1,0 +1,225 @@
+/* Reads plans from JSON. It checks their form and ranges; what they mean is the verifier's matter. */
+#include <math.h>
+#include <string.h>
+
+#include "grammar/read.h"
+#include "ir/dialect.h"
+#include "ir/file.h"
+#include "ir/json.h"
+#include "ir/name_map.h"
+#include "ir/plan_json.h"
+
+typedef struct plan_header {
+  plan_kind kind;
+  ps_layout layout;
+  int stage_count;
+} plan_header;
+
+static int int_field(const json_document *d, const cJSON *object, const char *key, int least, int most) {
+  return (int)json_int(d, json_need(d, object, key), least, most);
+}
+
+static const cJSON *list_field(const json_document *d, const cJSON *object, const char *key) {
+  return json_list(d, json_need(d, object, key));
+}
+
+static const cJSON *optional_list(const json_document *d, const cJSON *object, const char *key) {
+  return json_find(object, key) ? list_field(d, object, key) : NULL;
+}
+
+static void check_format(const json_document *d) {
+  const cJSON *format = json_find(d->root, "format");
+  if (!format || !cJSON_IsString(format) || strcmp(format->valuestring, PLAN_FORMAT) != 0)
+    json_fail(d, format ? format : d->root, "this is not a plan: its \"format\" must be \"" PLAN_FORMAT "\"");
+  int version = int_field(d, d->root, "version", 1, INT32_MAX);
+  if (version > PLAN_VERSION)
+    json_fail(d, json_find(d->root, "version"),
+              "this plan has version %d, and this release reads up to %d; upgrade pipesplit", version,
+              PLAN_VERSION);
+}
+
+/* Without a "layout", the plan holds all of its ranks and stages. */
+static plan_header read_header(const json_document *d) {
+  check_format(d);
+  plan_header h = {.kind = json_find(d->root, "programs") ? PLAN_OF_PROGRAM : PLAN_OF_JOBS,
+                   .layout.size = sizeof h.layout};
+  h.layout.schedule = json_string(d, json_need(d, d->root, "schedule"));
+  h.layout.micro_batches = int_field(d, d->root, "micro_batches", 1, MAX_MICRO_BATCHES);
+  const cJSON *ranks = list_field(d, d->root, "ranks"), *layout = json_find(d->root, "layout"), *rank;
+  cJSON_ArrayForEach(rank, ranks) {
+    h.layout.pp++;
+    h.stage_count += cJSON_GetArraySize(list_field(d, rank, "stages"));
+  }
+  if (!h.layout.pp || h.layout.pp > MAX_STAGES)
+    json_fail(d, ranks, "a plan has from 1 to %d ranks", MAX_STAGES);
+  if (!layout) return h;
+  h.layout.pp = int_field(d, layout, "pp", 1, MAX_STAGES);
+  h.stage_count = int_field(d, layout, "stages", h.layout.pp, MAX_STAGES);
+  const cJSON *limit = json_find(layout, "memory_limit");
+  if (limit) h.layout.memory_limit = (int64_t)fmin(fmax(json_number(d, limit), 0), 0x1p62);
+  if (h.kind == PLAN_OF_PROGRAM && cJSON_IsTrue(json_find(layout, "per_rank"))) h.kind = PLAN_OF_RANKS;
+  return h;
+}
+
+static job_type read_job_type(const json_document *d, const cJSON *object) {
+  const cJSON *name = json_need(d, object, "type");
+  job_type found = job_type_named(json_string(d, name));
+  if (found == JOB_TYPE_COUNT) json_fail(d, name, "there is no job type \"%.100s\"", name->valuestring);
+  return found;
+}
+
+static void read_rank(ps_plan *plan, const json_document *d, const cJSON *object) {
+  rank_plan *rank = &plan->ranks[int_field(d, object, "rank", 0, plan->layout.pp - 1)];
+  if (rank->jobs.count)
+    json_fail(d, object, "rank %d is given twice; give each rank's plan once", rank->rank);
+  const cJSON *stages = list_field(d, object, "stages"), *jobs = list_field(d, object, "jobs"), *item;
+  if (!stages->child || !jobs->child) json_fail(d, object, "rank %d has no stages, or no jobs", rank->rank);
+  cJSON_ArrayForEach(item, stages) {
+    int *owner = &plan->stage_rank[json_int(d, item, 0, plan->stage_count - 1)];
+    if (*owner >= 0) json_fail(d, item, "this stage is on rank %d already", *owner);
+    *owner = rank->rank;
+  }
+  cJSON_ArrayForEach(item, jobs) {
+    job added = {.type = read_job_type(d, item)};
+    added.stage = int_field(d, item, "stage", 0, plan->stage_count - 1);
+    added.micro_batch = int_field(d, item, "micro_batch_id", 0, plan->layout.micro_batches - 1);
+    job_list_add(plan->arena, &rank->jobs, added);
+  }
+  const cJSON *peak = json_find(object, "peak_bytes"),
+              *externals = optional_list(d, object, "external_inputs");
+  if (peak && !cJSON_IsNull(peak)) rank->peak_bytes = json_int(d, peak, 0, MAX_EXACT_INTEGER);
+  if (externals && plan->kind != PLAN_OF_RANKS)
+    json_fail(d, externals, "only a per-rank plan has external inputs");
+  cJSON_ArrayForEach(item, externals)
+      rank_add_external(plan, rank, arena_format(plan->arena, "%s", json_string(d, item)));
+}
+
+static const source *embedded_text(ps_plan *plan, const json_document *d, const cJSON *item,
+                                   const char *what) {
+  const char *text = json_string(d, item);
+  return source_from_bytes(plan->arena, arena_format(d->arena, "%s (%s)", d->source->name, what), text,
+                           strlen(text));
+}
+
+static void check_inputs(const json_document *d, const cJSON *inputs, const module *m) {
+  name_map listed = {.arena = arena_new(d->arena)}, taken = {.arena = listed.arena};
+  const cJSON *item;
+  cJSON_ArrayForEach(item, inputs) name_map_add(&listed, json_string(d, item), 0);
+  for (int i = 0; i < m->op_count; i++) {
+    if (!(m->ops[i].traits & TRAIT_TAKES)) continue;
+    const char *name = m->dialect->shared_name(m, &m->ops[i]);
+    if (name_map_get(&listed, name) < 0)
+      json_fail(d, inputs, "the text takes %s, but \"inputs\" does not list it", name);
+    name_map_add(&taken, name, 0);
+  }
+  cJSON_ArrayForEach(item, inputs) {
+    if (name_map_get(&taken, item->valuestring) < 0) json_fail(d, item, "the text does not take this input");
+  }
+  arena_free(listed.arena);
+}
+
+static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON *object) {
+  sub_program program = {.type = read_job_type(d, object)};
+  program.stage = int_field(d, object, "stage", 0, plan->stage_count - 1);
+  const char *what = arena_format(d->arena, "%s of stage %d", job_type_name(program.type), program.stage);
+  if (plan->stage_rank[program.stage] < 0) json_fail(d, object, "%s: no rank has that stage", what);
+  if (plan_program_index(plan, (job){.type = program.type, .stage = program.stage}) >= 0)
+    json_fail(d, object, "%s is given twice", what);
+  program.body = read_program(plan->arena, embedded_text(plan, d, json_need(d, object, "text"), what));
+  if (plan->kind == PLAN_OF_PROGRAM && program.body->dialect != &native_dialect)
+    json_fail(d, object, "%s: only a per-rank plan may hold a %s program", what, program.body->dialect->name);
+  check_inputs(d, list_field(d, object, "inputs"), program.body);
+  const cJSON *source_ops = optional_list(d, object, "source_ops"), *item;
+  program.source_ops = arena_ints(plan->arena, (size_t)cJSON_GetArraySize(source_ops), 0);
+  cJSON_ArrayForEach(item, source_ops) program.source_ops[program.source_op_count++] =
+      (int)json_int(d, item, 0, MAX_OPS);
+  plan_add_program(plan, &plan->ranks[plan->stage_rank[program.stage]], program);
+}
+
+static void read_contents(ps_plan *plan, const json_document *d, bool alone) {
+  const cJSON *ranks = list_field(d, d->root, "ranks"), *programs = optional_list(d, d->root, "programs"),
+              *item;
+  cJSON_ArrayForEach(item, ranks) read_rank(plan, d, item);
+  cJSON_ArrayForEach(item, programs) read_sub_program(plan, d, item);
+  const cJSON *predicted = json_find(d->root, "predicted"), *text = json_find(d->root, "source");
+  if (text && alone) plan->source_text = embedded_text(plan, d, text, "source");
+  if (!predicted) return;
+  plan->has_prediction = true;
+  plan->predicted.makespan = json_number(d, json_need(d, predicted, "makespan"));
+  plan->predicted.span = json_number(d, json_need(d, predicted, "span"));
+  plan->predicted.bubble_rate = json_number(d, json_need(d, predicted, "bubble_rate"));
+}
+
+static void check_agreement(const ps_plan *plan, const json_document *d, plan_header h,
+                            const char *first_path) {
+  const char *differs = h.kind != plan->kind                                   ? "kind"
+                        : h.layout.pp != plan->layout.pp                       ? "number of ranks"
+                        : h.stage_count != plan->stage_count                   ? "number of stages"
+                        : h.layout.micro_batches != plan->layout.micro_batches ? "number of micro-batches"
+                                                                               : NULL;
+  if (differs)
+    fail_at(d->arena->context, (location){.source = d->source},
+            "this plan differs from %s in its %s; split every rank with the same layout", first_path,
+            differs);
+}
+
+static void drop_absent_ranks(ps_plan *plan, const char *path) {
+  int held = 0;
+  for (int r = 0; r < plan->rank_count; r++) {
+    if (plan->ranks[r].jobs.count)
+      plan->ranks[held++] = plan->ranks[r];
+    else if (plan->kind != PLAN_OF_RANKS)
+      fail(plan->arena->context, PS_ERROR_INPUT, "%s: rank %d of %d is missing", path, r, plan->rank_count);
+  }
+  for (int s = 0; held == plan->rank_count && s < plan->stage_count; s++)
+    if (plan->stage_rank[s] < 0)
+      fail(plan->arena->context, PS_ERROR_INPUT, "%s: stage %d is on no rank", path, s);
+  plan->rank_count = held;
+}
+
+/* Whether the text is a JSON object that is not one of Paddle's programs. */
+static bool looks_like_plan(const source *text) {
+  const char *at = text->text + strspn(text->text, " \t\r\n");
+  if (*at++ != '{') return false;
+  return at[strspn(at, " \t\r\n")] == '"' && !strstr(at, "\"base_code\"");
+}
+
+static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t count) {
+  if (!count) fail(scratch->context, PS_ERROR_USAGE, "no plan file is given");
+  ps_plan *plan = NULL;
+  for (size_t i = 0; i < count; i++) {
+    arena *file = arena_new(scratch);
+    const source *text = source_read(file, paths[i]);
+    if (text->text[strspn(text->text, " \t\r\n")] != '{')
+      fail_at(file->context, (location){.source = text},
+              "this is not a plan; make one with 'pipesplit split'");
+    const json_document *d = json_parse(file, text);
+    plan_header h = read_header(d);
+    if (!plan) {
+      h.layout.chunks = h.stage_count <= MAX_STAGES ? h.stage_count / h.layout.pp : 0;
+      plan = plan_new(scratch, h.kind, &h.layout);
+      plan_set_size(plan, h.stage_count, h.layout.pp);
+    }
+    check_agreement(plan, d, h, paths[0]);
+    read_contents(plan, d, count == 1);
+    arena_free(file);
+  }
+  drop_absent_ranks(plan, paths[0]);
+  return plan;
+}
+
+ps_status ps_plan_read(ps_context *context, const char *const *paths, size_t count, ps_plan **plan) {
+  trap t;
+  *plan = NULL;
+  if (TRAP(context, &t)) {
+    *plan = read_plans(&t.scratch, paths, count);
+    arena_detach((*plan)->arena);
+  }
+  return trap_close(&t);
+}
+
+ps_status ps_plan_detect(ps_context *context, const char *path, bool *is_plan) {
+  trap t;
+  if (TRAP(context, &t)) *is_plan = looks_like_plan(source_read(&t.scratch, path));
+  return trap_close(&t);
+}

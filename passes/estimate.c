@@ -1,0 +1,73 @@
+#include "passes/estimate.h"
+
+#include "ir/geometry.h"
+#include "passes/gradient_flow.h"
+
+static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1;
+
+static double bytes_of(const type *t) { return (double)type_bytes(t); }
+
+/* Of the op's matrix products. */
+static double flops_of(const module *m, const op *o) {
+  if (o->kind != OP_LINEAR && o->kind != OP_MATMUL && o->kind != OP_ATTENTION) return 0;
+  const type *first = arg_type(m, o, 0), *second = arg_type(m, o, 1);
+  double outputs = (double)type_count(result_type(m, o, 0));
+  if (o->kind == OP_ATTENTION) return 4 * outputs * (double)second->dims[1];
+  return 2 * outputs *
+         (double)(o->kind == OP_LINEAR ? second->dims[1] : matmul_geometry_of(o, first, second).inner);
+}
+
+static double forward_time(const module *m, const op *o) {
+  double bytes = 0;
+  for (int k = o->kind == OP_EMBEDDING; k < o->arg_count; k++) bytes += bytes_of(arg_type(m, o, k));
+  for (int k = 0; k < o->result_count; k++) bytes += bytes_of(result_type(m, o, k));
+  return MICROSECONDS_PER_OP + flops_of(m, o) / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
+}
+
+/* Each product costs as much again for each matrix that gets a gradient; any other op, once more in all. */
+static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
+  op_costs costs = {.forward = forward_time(m, o)};
+  if (!o->result_count || !flows[o->first_result]) return costs;
+  bool is_product = flops_of(m, o) > 0;
+  for (int k = 0; k < (is_product ? 2 : o->arg_count); k++) {
+    int v = op_args(m, o)[k];
+    double *part = value_op(m, v)->kind == OP_PARAM ? &costs.backward_w : &costs.backward_b;
+    if (flows[v]) *part = (is_product ? *part : 0) + costs.forward;
+  }
+  return costs;
+}
+
+op_costs *estimate_ops(arena *a, const module *m) {
+  const bool *flows = find_gradient_flow(a, m);
+  op_costs *costs = arena_alloc(a, (size_t)m->op_count, sizeof *costs);
+  for (int i = 0; i < m->op_count; i++)
+    if (!(m->ops[i].traits & TRAIT_FLOATS)) costs[i] = estimate_op(m, &m->ops[i], flows);
+  return costs;
+}
+
+stage_costs *estimate_stages(arena *a, const module *m, int stage_count) {
+  stage_costs *stages = arena_alloc(a, (size_t)stage_count, sizeof *stages);
+  arena *scratch = arena_new(a);
+  const op_costs *costs = estimate_ops(scratch, m);
+  int *reach = arena_ints(scratch, (size_t)m->value_count, 0);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    if (o->traits & TRAIT_FLOATS) continue;
+    stage_costs *stage = &stages[o->stage];
+    stage->forward += costs[i].forward;
+    stage->backward_b += costs[i].backward_b;
+    stage->backward_w += costs[i].backward_w;
+    for (int k = 0; k < o->result_count; k++) {
+      reach[o->first_result + k] = o->stage;
+      stage->forward_memory += bytes_of(result_type(m, o, k));
+    }
+    stage->backward_b_memory = stage->backward_w_memory = -stage->forward_memory / 2;
+    for (int k = 0; k < o->arg_count; k++) {
+      int v = op_args(m, o)[k];
+      for (; !(value_op(m, v)->traits & TRAIT_FLOATS) && reach[v] < o->stage; reach[v]++)
+        stages[reach[v]].transfer += bytes_of(value_type(m, v)) / BYTES_PER_MICROSECOND;
+    }
+  }
+  arena_free(scratch);
+  return stages;
+}

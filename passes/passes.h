@@ -1,0 +1,29 @@
+/* The passes from module to module. Each builds its result in `store`, and leaves its input as it is. */
+#ifndef PASSES_PASSES_H
+#define PASSES_PASSES_H
+
+#include "ir/plan.h"
+
+/* Casts the arguments of ops with TRAIT_PROMOTES to their result's element type. */
+module *promote(arena *store, const module *m);
+
+/* Gives every op of a forward program its stage: by the marks if they give `stage_count` stages, else by
+ * estimated cost. */
+module *partition(arena *store, const module *m, int stage_count);
+
+/* Replaces `minimize` by the backward pass and the optimizer, and gives every op its role. A generated op has
+ * the stage and origin of the op that it was made for. The arithmetic does not depend on the stages. */
+module *differentiate(arena *store, const module *m);
+
+/* Each op's role: as given, completed from its neighbours, or inferred where no op has one. */
+role *find_roles(arena *a, const module *m);
+module *tag_roles(arena *store, const module *m);
+
+/* One program per rank of the plan, with the sends and receives that join them. `m` has all its stages and
+ * roles. */
+module **insert_messages(arena *store, const module *m, const ps_plan *plan);
+
+/* A copy, with the same numbers for ops and values. */
+module *copy_module(arena *store, const module *m);
+
+#endif

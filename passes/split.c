@@ -1,0 +1,167 @@
+/* Each op is copied once, to its part's sub-program; only a stage that has both `backward` and `backward_b`
+ * jobs has its backward ops in two. */
+#include "passes/split.h"
+
+#include "ir/dialect.h"
+
+/* Who else uses a value. A sibling is the backward_w of a backward_b on the same stage. */
+enum { USED_BY_SIBLING = 1, USED_BY_OTHERS = 2 };
+
+typedef struct splitter {
+  ps_plan *plan;
+  rank_plan *rank;
+  const module *m;
+  const part *parts;
+  arena *scratch;
+  int *first_op, *next_op; /* each part's ops, as a list in program order */
+  int *index;              /* of each op among the program's own, as names count them */
+  const char **names;      /* of each value, between sub-programs */
+  char *users;
+  bool *kept; /* whether the value's own part already leaves it under that name */
+  int *map;
+  int *mapped_for; /* the sub-program that `map` holds the value for */
+} splitter;
+
+static int part_number(part p) { return p.stage * JOB_TYPE_COUNT + (int)p.type; }
+
+/* A block's keyword argument, which belongs to no part. */
+static bool is_external(const op *o) { return (o->traits & TRAIT_TAKES) && o->origin == NO_OP; }
+
+/* When a micro-batch meets the part: up the stages, down them, then opt. */
+static int time_of(part p) {
+  int turn = p.type == JOB_OPT            ? 2 * MAX_STAGES
+             : p.type <= JOB_SEND_FORWARD ? p.stage
+                                          : 2 * MAX_STAGES - 1 - p.stage;
+  return turn * JOB_TYPE_COUNT + (int)p.type;
+}
+
+static void note_use(splitter *s, int user, int v) {
+  int maker = s->m->values[v].op;
+  part from = s->parts[maker], to = s->parts[user];
+  const op *o = &s->m->ops[user];
+  if ((o->traits & TRAIT_KEEPS) && !s->names[v]) {
+    s->names[v] = s->m->dialect->shared_name(s->m, o);
+    s->kept[v] = time_of(from) == time_of(to);
+  }
+  if (is_external(&s->m->ops[maker]) || time_of(from) == time_of(to)) return;
+  if (time_of(to) < time_of(from))
+    fail_at(
+        s->scratch->context, op_location(s->m, o),
+        "%s is in %s, but uses the result of %s, which is in %s and so runs later; correct the role of one",
+        describe_op(s->scratch, s->m, o), job_type_name(to.type),
+        describe_op(s->scratch, s->m, &s->m->ops[maker]), job_type_name(from.type));
+  bool sibling = from.type == JOB_BACKWARD_B && to.type == JOB_BACKWARD_W && from.stage == to.stage;
+  s->users[v] |= sibling ? USED_BY_SIBLING : USED_BY_OTHERS;
+}
+
+static void survey(splitter *s) {
+  const module *m = s->m;
+  for (int i = 0, own = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    s->index[i] = own;
+    own += !is_external(o);
+    if ((o->traits & (TRAIT_NAMED | TRAIT_TAKES)) && o->result_count) {
+      s->names[o->first_result] = m->dialect->shared_name(m, o);
+      s->kept[o->first_result] = true;
+      if (o->traits & TRAIT_TAKES) rank_add_external(s->plan, s->rank, s->names[o->first_result]);
+    }
+    for (int k = 0; k < o->arg_count; k++)
+      if (op_args(m, o)[k] != NO_VALUE) note_use(s, i, op_args(m, o)[k]);
+  }
+  for (int i = m->op_count - 1; i >= 0; i--) {
+    if (is_external(&m->ops[i])) continue;
+    int *first = &s->first_op[part_number(s->parts[i])];
+    s->next_op[i] = *first;
+    *first = i;
+  }
+}
+
+static const char *name_of(splitter *s, int v) {
+  const op *o = value_op(s->m, v);
+  if (!s->names[v])
+    s->names[v] = arena_format(s->plan->arena, "var_%d_%s_%d", s->index[s->m->values[v].op], o->name,
+                               v - o->first_result);
+  return s->names[v];
+}
+
+/* Walks one part's ops, or two parts' merged in program order. */
+typedef struct op_walk {
+  int next[2];
+} op_walk;
+
+static int walk_on(const splitter *s, op_walk *walk) {
+  int *nearest =
+      &walk->next[walk->next[0] == NO_OP || (walk->next[1] != NO_OP && walk->next[1] < walk->next[0])];
+  int i = *nearest;
+  if (i != NO_OP) *nearest = s->next_op[i];
+  return i;
+}
+
+static void add_inputs(splitter *s, module *body, op_walk walk, int program) {
+  for (int i; (i = walk_on(s, &walk)) != NO_OP;) {
+    const op *o = &s->m->ops[i];
+    for (int k = 0; k < o->arg_count; k++) {
+      int v = op_args(s->m, o)[k];
+      if (v == NO_VALUE || s->mapped_for[v] == program) continue;
+      s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
+      s->mapped_for[v] = program;
+    }
+    for (int k = 0; k < o->result_count; k++) s->mapped_for[o->first_result + k] = program;
+  }
+}
+
+static void add_op(splitter *s, sub_program *program, int i, int outside_users) {
+  module *body = program->body;
+  op header = s->m->ops[i];
+  if (header.traits & (TRAIT_SENDS | TRAIT_RECEIVES)) s->m->dialect->mark_message(body, &header);
+  if (s->plan->kind == PLAN_OF_RANKS) {
+    program->source_ops =
+        arena_grow(s->plan->arena, program->source_ops, (size_t)program->source_op_count, sizeof i);
+    program->source_ops[program->source_op_count++] = s->index[i];
+  } else { /* the sub-program says both */
+    header.role = ROLE_UNSET;
+    header.stage = NO_STAGE;
+  }
+  module_copy_op(body, s->m, &header, s->map);
+  for (int v = header.first_result; v < header.first_result + header.result_count; v++)
+    if ((s->users[v] & outside_users) && !s->kept[v]) s->m->dialect->add_keep(body, s->map[v], name_of(s, v));
+}
+
+static void add_program(splitter *s, part p, bool has_halves) {
+  bool joined = p.type == JOB_BACKWARD && has_halves;
+  op_walk walk = {{s->first_op[part_number(p)], NO_OP}};
+  if (joined)
+    walk = (op_walk){{s->first_op[part_number((part){p.stage, JOB_BACKWARD_B})],
+                      s->first_op[part_number((part){p.stage, JOB_BACKWARD_W})]}};
+  sub_program program = {.stage = p.stage, .type = p.type, .body = module_derive(s->plan->arena, s->m)};
+  add_inputs(s, program.body, walk, s->rank->program_count);
+  for (int i; (i = walk_on(s, &walk)) != NO_OP;)
+    add_op(s, &program, i, joined ? USED_BY_OTHERS : USED_BY_OTHERS | USED_BY_SIBLING);
+  plan_add_program(s->plan, s->rank, program);
+}
+
+void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const part *parts) {
+  arena *a = arena_new(plan->arena);
+  size_t ops = (size_t)m->op_count, values = (size_t)m->value_count;
+  splitter s = {.plan = plan,
+                .rank = rank,
+                .m = m,
+                .parts = parts,
+                .scratch = a,
+                .first_op = arena_ints(a, (size_t)plan->stage_count * JOB_TYPE_COUNT, NO_OP),
+                .next_op = arena_ints(a, ops, NO_OP),
+                .index = arena_ints(a, ops, 0),
+                .names = arena_alloc(a, values, sizeof *s.names),
+                .users = arena_alloc(a, values, sizeof *s.users),
+                .kept = arena_alloc(a, values, sizeof *s.kept),
+                .map = arena_ints(a, values, NO_VALUE),
+                .mapped_for = arena_ints(a, values, -1)};
+  survey(&s);
+  const unsigned *types = rank_job_types(a, plan, rank);
+  for (int stage = 0; stage < plan->stage_count; stage++)
+    for (job_type t = 0; types[stage] >> t; t++)
+      if (t != JOB_OPT && (types[stage] & (1U << t)))
+        add_program(&s, (part){stage, t}, types[stage] & (1U << JOB_BACKWARD_B));
+  add_program(&s, (part){rank->jobs.items[rank->jobs.count - 1].stage, JOB_OPT}, false);
+  arena_free(a);
+}

@@ -1,0 +1,29 @@
+#include "tools/cli/cli.h"
+
+static ps_status split(cli *c) {
+  const char *path = NULL;
+  int stage = -1;
+  const flag flags[] = {
+      {"-o", "PLAN", FLAG_TEXT, &path, "write the plan there, not to standard output"},
+      {"--stage", "S", FLAG_INDEX, &stage,
+       "the program is pipeline rank S's, with its own sends and receives"},
+      {0},
+  };
+  ps_layout layout;
+  parse_flags(c, flags, &layout);
+  ps_module *module = NULL;
+  ps_plan *plan = NULL;
+  ps_output output = output_to(path);
+  ps_status status = ps_module_read(c->context, c->files[0], &module);
+  if (status == PS_OK)
+    status = stage < 0 ? ps_plan_compile(module, &layout, &plan)
+                       : ps_plan_compile_rank(module, &layout, stage, &plan);
+  if (status == PS_OK) status = ps_plan_write(plan, &output);
+  ps_plan_destroy(plan);
+  ps_module_destroy(module);
+  return status;
+}
+
+const command split_command = {
+    "split", "PROGRAM [LAYOUT] [--stage S] [-o PLAN]", "Compiles a program into a verified plan.", 1, 1,
+    split};
