@@ -1,0 +1,16 @@
+/* OpenBLAS, loaded when a device opens, and held to one thread. */
+#ifndef RUNTIME_CPU_BLAS_H
+#define RUNTIME_CPU_BLAS_H
+
+#include "ir/arena.h"
+#include "runtime/cpu/routines.h"
+
+typedef struct blas blas;
+
+const blas *blas_open(arena *a);
+/* Its version, and the core that it chose for this processor. */
+const char *blas_description(const blas *library);
+/* Sizes and strides must be from 1 to INT_MAX. Several threads may call it at once. */
+void blas_multiply(const blas *library, const product *p);
+
+#endif

@@ -1,0 +1,116 @@
+#include "runtime/cpu/kernels.h"
+
+/* What a kernel asks of element types, beyond what the op's shape rule has checked. */
+typedef enum type_rule {
+  FIRST_IS_F32, /* the first argument; the shape rule ties the other floats to it */
+  ALL_F32,
+  COMPUTABLE, /* all are f32, bool or integers */
+  SAME_COMPUTABLE,
+  SAME, /* it only moves elements */
+  ANY,
+} type_rule;
+
+static const struct {
+  prepare_function *prepare;
+  type_rule types;
+} kernels[OP_KIND_COUNT] = {
+    [OP_CONSTANT] = {cpu_constant, COMPUTABLE},
+    [OP_LINEAR] = {cpu_linear, ALL_F32},
+    [OP_MATMUL] = {cpu_matmul, ALL_F32},
+    [OP_ADD] = {cpu_binary, SAME_COMPUTABLE},
+    [OP_SUB] = {cpu_binary, SAME_COMPUTABLE},
+    [OP_MUL] = {cpu_binary, SAME_COMPUTABLE},
+    [OP_DIV] = {cpu_binary, ALL_F32},
+    [OP_SCALE] = {cpu_scale, ALL_F32},
+    [OP_RELU] = {cpu_activation, ALL_F32},
+    [OP_SILU] = {cpu_activation, ALL_F32},
+    [OP_TANH] = {cpu_activation, ALL_F32},
+    [OP_GELU] = {cpu_activation, ALL_F32},
+    [OP_SOFTMAX] = {cpu_softmax, ALL_F32},
+    [OP_LAYER_NORM] = {cpu_norm, ALL_F32},
+    [OP_RMS_NORM] = {cpu_norm, ALL_F32},
+    [OP_EMBEDDING] = {cpu_embedding, FIRST_IS_F32},
+    [OP_ATTENTION] = {cpu_attention, ALL_F32},
+    [OP_RESHAPE] = {cpu_copy, SAME},
+    [OP_TRANSPOSE] = {cpu_transpose, SAME},
+    [OP_SLICE] = {cpu_slice, SAME},
+    [OP_CONCAT] = {cpu_concat, SAME},
+    [OP_SUM] = {cpu_sum, COMPUTABLE},
+    [OP_MEAN] = {cpu_sum, ALL_F32},
+    [OP_CAST] = {cpu_cast, COMPUTABLE},
+    [OP_STOP_GRADIENT] = {cpu_copy, SAME},
+    [OP_DROPOUT] = {cpu_dropout, ALL_F32},
+    [OP_CROSS_ENTROPY] = {cpu_cross_entropy, FIRST_IS_F32},
+
+    [OP_BROADCAST] = {cpu_broadcast, SAME},
+    [OP_SUM_TO] = {cpu_sum, ALL_F32},
+    [OP_PAD] = {cpu_pad, SAME},
+    [OP_LINEAR_GRAD] = {cpu_linear_grad, ALL_F32},
+    [OP_LINEAR_GRAD_WEIGHT] = {cpu_linear_grad_weight, ALL_F32},
+    [OP_RELU_GRAD] = {cpu_activation, ALL_F32},
+    [OP_SILU_GRAD] = {cpu_activation, ALL_F32},
+    [OP_TANH_GRAD] = {cpu_activation, ALL_F32},
+    [OP_GELU_GRAD] = {cpu_activation, ALL_F32},
+    [OP_SOFTMAX_GRAD] = {cpu_softmax, ALL_F32},
+    [OP_LAYER_NORM_GRAD] = {cpu_norm_grad, ALL_F32},
+    [OP_LAYER_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_F32},
+    [OP_RMS_NORM_GRAD] = {cpu_norm_grad, ALL_F32},
+    [OP_RMS_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_F32},
+    [OP_EMBEDDING_GRAD] = {cpu_embedding_grad, FIRST_IS_F32},
+    [OP_ATTENTION_GRAD] = {cpu_attention, ALL_F32},
+    [OP_CROSS_ENTROPY_GRAD] = {cpu_cross_entropy_grad, FIRST_IS_F32},
+
+    [OP_TALLY] = {cpu_tally, FIRST_IS_F32},
+    [OP_SQUARE_SUM] = {cpu_square_sum, FIRST_IS_F32},
+    [OP_GRADIENT_SCALE] = {cpu_gradient_scale, ANY},
+    [OP_LEARNING_RATE] = {cpu_learning_rate, ANY},
+    [OP_SGD] = {cpu_sgd, FIRST_IS_F32},
+    [OP_ADAMW] = {cpu_adamw, FIRST_IS_F32},
+    [OP_ASSIGN] = {cpu_copy, SAME},
+};
+
+/* Counts the op's arguments, then its results. */
+static dtype element_of(const module *m, const op *o, int i) {
+  return (i < o->arg_count ? arg_type(m, o, i) : result_type(m, o, i - o->arg_count))->dtype;
+}
+
+static bool obeys(type_rule rule, dtype first, dtype element) {
+  bool computable = element == DTYPE_F32 || element <= DTYPE_I64;
+  switch (rule) {
+    case FIRST_IS_F32: return first == DTYPE_F32 && (computable || element == DTYPE_F64);
+    case ALL_F32: return element == DTYPE_F32;
+    case COMPUTABLE: return computable;
+    case SAME_COMPUTABLE: return computable && element == first;
+    case SAME: return element == first && element != DTYPE_OTHER;
+    case ANY: break;
+  }
+  return true;
+}
+
+bool cpu_supports(const module *m, const op *o) {
+  if (!kernels[o->kind].prepare) return false;
+  for (int i = 0; i < o->arg_count + o->result_count; i++)
+    if (!obeys(kernels[o->kind].types, element_of(m, o, 0), element_of(m, o, i))) return false;
+  return true;
+}
+
+static bool do_nothing(__attribute__((unused)) const void *settings,
+                       __attribute__((unused)) const kernel_call *call) {
+  return true;
+}
+
+static bool writes_nothing(const module *m, const op *o) {
+  if (!o->result_count) return type_count(op_accumulates(o) ? written_type(m, o) : arg_type(m, o, 0)) == 0;
+  for (int i = 0; i < o->result_count; i++)
+    if (type_count(result_type(m, o, i))) return false;
+  return true;
+}
+
+/* So each prepare_function may count on something to write, though not on anything to read. */
+kernel cpu_prepare(device *d, const module *m, const op *o) {
+  if (!cpu_supports(m, o))
+    fail_at(d->arena->context, op_location(m, o), "the cpu device has no kernel for %s with these types",
+            describe_op(d->arena, m, o));
+  if (writes_nothing(m, o)) return (kernel){do_nothing, NULL};
+  return kernels[o->kind].prepare(cpu_of(d), m, o);
+}

@@ -1,0 +1,137 @@
+/* The inner loops. vector/routines.c is compiled into one table of them for each instruction set. None needs
+ * aligned buffers, touches memory past their ends, or gives a result that depends on where they lie. */
+#ifndef RUNTIME_CPU_ROUTINES_H
+#define RUNTIME_CPU_ROUTINES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/philox.h"
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t unit) { return divide_up(a, unit) * unit; }
+
+/* Functions of one element from each of two arguments. A gradient's are (dy, x or y), as in the op table. */
+typedef enum map_kind {
+  MAP_ADD,
+  MAP_SUB,
+  MAP_MUL,
+  MAP_DIV,
+  MAP_RELU,
+  MAP_SILU,
+  MAP_TANH,
+  MAP_GELU,
+  MAP_GELU_TANH,
+  MAP_RELU_GRAD,
+  MAP_SILU_GRAD,
+  MAP_TANH_GRAD,
+  MAP_GELU_GRAD,
+  MAP_GELU_TANH_GRAD,
+} map_kind;
+
+/* Consecutive numbers, or one number over and over. */
+typedef struct map_argument {
+  const float *data;
+  bool repeats;
+} map_argument;
+
+/* Element (i, j) is data[i * stride + j], or data[j * stride + i] if it is transposed. */
+typedef struct matrix {
+  const float *data;
+  int64_t stride;
+  bool transposed;
+} matrix;
+
+static inline matrix matrix_from(matrix whole, int64_t row, int64_t column) {
+  whole.data += whole.transposed ? column * whole.stride + row : row * whole.stride + column;
+  return whole;
+}
+
+/* c = a b, or c += a b. */
+typedef struct product {
+  matrix a, b;
+  float *c;
+  int64_t c_stride, rows, inner, columns;
+  bool accumulate;
+} product;
+
+/* Rows of layer_norm, which is `centered`, or of rms_norm. */
+typedef struct norm_rows {
+  int64_t rows, width;
+  float eps;
+  bool centered;
+} norm_rows;
+
+/* One head of one sequence. In each buffer, its rows are `stride` apart. */
+typedef struct attention_head {
+  int64_t queries, keys, width, stride;
+  bool causal;
+} attention_head;
+
+/* Attention takes this many queries at a time, so its scratch grows with time and not with its square. */
+enum { QUERY_BLOCK = 32 };
+static inline int64_t attention_scratch_floats(const attention_head *h) {
+  return 2 * QUERY_BLOCK * (h->keys + h->width);
+}
+
+/* A row's softmax is exp(x - peak) / sum. */
+typedef struct softmax_terms {
+  float peak, sum;
+} softmax_terms;
+
+typedef struct sgd_step {
+  float scale, rate, weight_decay, momentum;
+} sgd_step;
+
+typedef struct adamw_step {
+  float scale, shrink; /* of the gradient; of the weight */
+  float mean_gain, beta2, variance_gain;
+  float step_size, root_correction,
+      eps; /* w -= step_size * mean / (sqrt(variance) * root_correction + eps) */
+} adamw_step;
+
+enum { SUM_COLUMNS = 128 };
+
+typedef struct vector_routines {
+  /* A function of one argument ignores b, which must still be readable. */
+  void (*map)(map_kind kind, float *y, map_argument a, map_argument b, int64_t count);
+  /* `first` is the position of x[0] in the stream, and a multiple of 4. */
+  void (*dropout)(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
+                  int64_t first);
+
+  double (*sum)(const float *x, int64_t count);
+  double (*square_sum)(const float *x, int64_t count);
+  /* Adds each column's sum to its total. */
+  void (*sum_columns)(double *totals, const float *x, int64_t rows, int64_t columns, int64_t stride);
+
+  /* Stores softmax(x) * factor, unless y is NULL. */
+  softmax_terms (*softmax_row)(float *y, const float *x, int64_t count, float factor);
+  void (*softmax_grad_row)(float *dx, const float *dy, const float *y, int64_t count);
+  /* The same down each column. These may work in place. */
+  void (*softmax_columns)(float *y, const float *x, int64_t rows, int64_t columns, int64_t stride);
+  void (*softmax_grad_columns)(float *dx, const float *dy, const float *y, int64_t rows, int64_t columns,
+                               int64_t stride);
+
+  /* `bias` may be NULL. */
+  void (*norm)(const norm_rows *n, float *y, const float *x, const float *weight, const float *bias);
+  void (*norm_grad)(const norm_rows *n, float *dx, const float *dy, const float *x, const float *weight);
+  void (*norm_grad_weight)(const norm_rows *n, float *dw, const float *dy, const float *x);
+
+  /* `buffers` are the op's, each moved to the head's first element. */
+  void (*attention)(const attention_head *h, float *const *buffers, float *scratch);
+  void (*attention_grad)(const attention_head *h, float *const *buffers, float *scratch);
+
+  /* `velocity` may be NULL. */
+  void (*sgd)(const sgd_step *s, float *w, const float *gradient, float *velocity, int64_t count);
+  void (*adamw)(const adamw_step *s, float *w, const float *gradient, float *mean, float *variance,
+                int64_t count);
+} vector_routines;
+
+extern const vector_routines portable_routines, avx2_routines, avx512_routines;
+
+/* NULL if the name is unknown, or this processor lacks those instructions. */
+const vector_routines *cpu_routines_named(const char *name);
+
+#endif

@@ -1,0 +1,96 @@
+/* Element-wise routines. */
+#ifndef RUNTIME_CPU_VECTOR_MAPS_H
+#define RUNTIME_CPU_VECTOR_MAPS_H
+
+#include "runtime/cpu/vector/functions.h"
+
+INLINE vector gated_grad(vector dy, vector x, gate g) { return dy * multiply_add(x, g.slope, g.value); }
+
+INLINE vector map_lanes(map_kind kind, vector a, vector b) {
+  switch (kind) {
+    case MAP_ADD: return a + b;
+    case MAP_SUB: return a - b;
+    case MAP_MUL: return a * b;
+    case MAP_DIV: return a / b;
+    case MAP_RELU: return maximum(splat(0), a);
+    case MAP_SILU: return a * sigmoid(a).value;
+    case MAP_TANH: return hyperbolic_tangent(a);
+    case MAP_GELU: return a * normal_distribution(a).value;
+    case MAP_GELU_TANH: return a * approximate_normal_distribution(a).value;
+    case MAP_RELU_GRAD: return if_less(splat(0), b, a, splat(0));
+    case MAP_SILU_GRAD: return gated_grad(a, b, sigmoid(b));
+    case MAP_TANH_GRAD: return a * multiply_add(-b, b, splat(1));
+    case MAP_GELU_GRAD: return gated_grad(a, b, normal_distribution(b));
+    case MAP_GELU_TANH_GRAD: return gated_grad(a, b, approximate_normal_distribution(b));
+  }
+  return a;
+}
+
+INLINE void map_loop(map_kind kind, float *y, map_argument a, map_argument b, int64_t count) {
+  float repeated_a[LANES], repeated_b[LANES];
+  store(repeated_a, splat(a.data[0]));
+  store(repeated_b, splat(b.data[0]));
+  const float *from_a = a.repeats ? repeated_a : a.data, *from_b = b.repeats ? repeated_b : b.data;
+  int64_t step_a = a.repeats ? 0 : LANES, step_b = b.repeats ? 0 : LANES;
+  for (; count >= LANES; count -= LANES, y += LANES, from_a += step_a, from_b += step_b)
+    store(y, map_lanes(kind, load(from_a), load(from_b)));
+  if (count) store_part(y, map_lanes(kind, load_part(from_a, count), load_part(from_b, count)), count);
+}
+
+/* Each case is its own loop, with the function inlined. */
+static void map(map_kind kind, float *y, map_argument a, map_argument b, int64_t count) {
+  if (count == 0) return;
+  switch (kind) {
+    case MAP_ADD: map_loop(MAP_ADD, y, a, b, count); break;
+    case MAP_SUB: map_loop(MAP_SUB, y, a, b, count); break;
+    case MAP_MUL: map_loop(MAP_MUL, y, a, b, count); break;
+    case MAP_DIV: map_loop(MAP_DIV, y, a, b, count); break;
+    case MAP_RELU: map_loop(MAP_RELU, y, a, b, count); break;
+    case MAP_SILU: map_loop(MAP_SILU, y, a, b, count); break;
+    case MAP_TANH: map_loop(MAP_TANH, y, a, b, count); break;
+    case MAP_GELU: map_loop(MAP_GELU, y, a, b, count); break;
+    case MAP_GELU_TANH: map_loop(MAP_GELU_TANH, y, a, b, count); break;
+    case MAP_RELU_GRAD: map_loop(MAP_RELU_GRAD, y, a, b, count); break;
+    case MAP_SILU_GRAD: map_loop(MAP_SILU_GRAD, y, a, b, count); break;
+    case MAP_TANH_GRAD: map_loop(MAP_TANH_GRAD, y, a, b, count); break;
+    case MAP_GELU_GRAD: map_loop(MAP_GELU_GRAD, y, a, b, count); break;
+    case MAP_GELU_TANH_GRAD: map_loop(MAP_GELU_TANH_GRAD, y, a, b, count); break;
+  }
+}
+
+static void dropout(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
+                    int64_t first) {
+  for (int64_t i = 0; i < count; i += 4) {
+    philox_block block = random_block(stream, (uint64_t)(first + i) / 4);
+    for (int j = 0; j < smaller(4, count - i); j++) y[i + j] = dropout_apply(rule, block.words[j], x[i + j]);
+  }
+}
+
+static void sgd(const sgd_step *step, float *w, const float *gradient, float *velocity, int64_t count) {
+  sgd_step s = *step;
+  for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+    vector weight = load_some(w + i, left), change = load_some(gradient + i, left) * s.scale;
+    if (s.weight_decay != 0) change = multiply_add(weight, splat(s.weight_decay), change);
+    if (velocity) {
+      change = multiply_add(load_some(velocity + i, left), splat(s.momentum), change);
+      store_some(velocity + i, change, left);
+    }
+    store_some(w + i, multiply_add(change, splat(-s.rate), weight), left);
+  }
+}
+
+static void adamw(const adamw_step *step, float *w, const float *gradient, float *mean, float *variance,
+                  int64_t count) {
+  adamw_step s = *step;
+  for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+    vector g = load_some(gradient + i, left) * s.scale, m = load_some(mean + i, left);
+    vector v = multiply_add(g * s.variance_gain, g, load_some(variance + i, left) * s.beta2);
+    m = multiply_add(g - m, splat(s.mean_gain), m);
+    store_some(mean + i, m, left);
+    store_some(variance + i, v, left);
+    vector direction = m / multiply_add(square_root(v), splat(s.root_correction), splat(s.eps));
+    store_some(w + i, multiply_add(direction, splat(-s.step_size), load_some(w + i, left) * s.shrink), left);
+  }
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* layer_norm and rms_norm, and their gradients. */
+#ifndef RUNTIME_CPU_VECTOR_NORMS_H
+#define RUNTIME_CPU_VECTOR_NORMS_H
+
+#include "runtime/cpu/vector/lanes.h"
+
+/* A normalised element is (x - mean) * scale. */
+typedef struct moments {
+  float mean, scale;
+} moments;
+
+/* A row's moments are one long chain of dependent steps. Finding those of several rows before using any lets
+ * the processor overlap the chains. */
+enum { NORM_GROUP = 8 };
+
+/* In two passes, since the mean of squares loses the variance of a row that is far from zero. */
+static void find_moments(const norm_rows *n, const float *x, int64_t rows, moments *found) {
+  int64_t width = n->width;
+  for (int64_t row = 0; row < rows; row++) {
+    vector total = {0};
+    for (int64_t i = 0; n->centered && i < width; i += LANES)
+      total += load_some(x + row * width + i, width - i);
+    found[row].mean = sum_of_lanes(total) / (float)width;
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    vector squares = {0};
+    for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
+      vector deviation = fill_beyond(load_some(x + row * width + i, left) - found[row].mean, left, 0);
+      squares = multiply_add(deviation, deviation, squares);
+    }
+    found[row].scale = sum_of_lanes(squares);
+  }
+  for (int64_t row = 0; row < rows; row++)
+    found[row].scale = 1 / sqrtf(found[row].scale / (float)width + n->eps);
+}
+
+/* Call it for each row in turn. */
+INLINE moments moments_of_row(const norm_rows *n, const float *x, int64_t row, moments group[NORM_GROUP]) {
+  if (row % NORM_GROUP == 0) find_moments(n, x, smaller(NORM_GROUP, n->rows - row), group);
+  return group[row % NORM_GROUP];
+}
+
+INLINE vector normalised(const float *x, int64_t left, moments m) {
+  return (load_some(x, left) - m.mean) * m.scale;
+}
+
+static void norm(const norm_rows *n, float *y, const float *x, const float *weight, const float *bias) {
+  moments group[NORM_GROUP] = {{0}};
+  for (int64_t row = 0; row < n->rows; row++, x += n->width, y += n->width) {
+    moments m = moments_of_row(n, x, row, group);
+    for (int64_t i = 0, left = n->width; left > 0; i += LANES, left -= LANES) {
+      vector shift = bias ? load_some(bias + i, left) : splat(0);
+      store_some(y + i, multiply_add(normalised(x + i, left, m), load_some(weight + i, left), shift), left);
+    }
+  }
+}
+
+static void norm_grad(const norm_rows *n, float *dx, const float *dy, const float *x, const float *weight) {
+  moments group[NORM_GROUP] = {{0}};
+  int64_t width = n->width;
+  for (int64_t row = 0; row < n->rows; row++, x += width, dy += width, dx += width) {
+    moments m = moments_of_row(n, x, row, group);
+    vector total = {0}, dot = {0};
+    for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
+      vector g = load_some(dy + i, left) * load_some(weight + i, left);
+      total += g;
+      dot = multiply_add(g, normalised(x + i, left, m), dot);
+    }
+    float mean = n->centered ? sum_of_lanes(total) / (float)width : 0,
+          along = sum_of_lanes(dot) / (float)width;
+    for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
+      vector g = load_some(dy + i, left) * load_some(weight + i, left) - mean;
+      store_some(dx + i, multiply_add(normalised(x + i, left, m), splat(-along), g) * m.scale, left);
+    }
+  }
+}
+
+static void norm_grad_weight(const norm_rows *n, float *dw, const float *dy, const float *x) {
+  moments group[NORM_GROUP] = {{0}};
+  memset(dw, 0, n->width * sizeof *dw);
+  for (int64_t row = 0; row < n->rows; row++, x += n->width, dy += n->width) {
+    moments m = moments_of_row(n, x, row, group);
+    for (int64_t i = 0, left = n->width; left > 0; i += LANES, left -= LANES)
+      store_some(dw + i,
+                 multiply_add(load_some(dy + i, left), normalised(x + i, left, m), load_some(dw + i, left)),
+                 left);
+  }
+}
+
+#endif
