@@ -148,6 +148,10 @@ static void read_contents(ps_plan *plan, const json_document *d, bool alone) {
   plan->predicted.makespan = json_number(d, json_need(d, predicted, "makespan"));
   plan->predicted.span = json_number(d, json_need(d, predicted, "span"));
   plan->predicted.bubble_rate = json_number(d, json_need(d, predicted, "bubble_rate"));
+  const cJSON *streamed = json_find(predicted, "makespan_on_one_stream"),
+              *bound = json_find(predicted, "lower_bound");
+  if (streamed) plan->predicted.on_one_stream = json_number(d, streamed);
+  if (bound) plan->predicted.lower_bound = json_number(d, bound);
 }
 
 static void check_agreement(const ps_plan *plan, const json_document *d, plan_header h,

@@ -17,6 +17,8 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
       setting(a->context, "the number of micro-batches", layout.micro_batches, 1, MAX_MICRO_BATCHES);
   layout.chunks = setting(a->context, "chunks", layout.chunks, 0, MAX_STAGES / layout.pp);
   layout.schedule = arena_format(a, "%s", layout.schedule ? layout.schedule : "1f1b");
+  if (layout.objective) layout.objective = arena_format(a, "%s", layout.objective);
+  if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
   if (layout.memory_limit < 0) fail(a->context, PS_ERROR_USAGE, "the memory limit cannot be negative");
   return layout;
 }
@@ -28,11 +30,15 @@ ps_plan *plan_new(arena *parent, plan_kind kind, const ps_layout *layout) {
   return plan;
 }
 
-void plan_set_size(ps_plan *plan, int stage_count, int rank_count) {
-  if (stage_count > MAX_STAGES || (int64_t)stage_count * plan->layout.micro_batches > MAX_STAGE_RUNS)
-    fail(plan->arena->context, PS_ERROR_INPUT,
+void check_plan_size(ps_context *context, int stage_count, int micro_batches) {
+  if (stage_count > MAX_STAGES || (int64_t)stage_count * micro_batches > MAX_STAGE_RUNS)
+    fail(context, PS_ERROR_INPUT,
          "%d stages with %d micro-batches are past the limit: at most %d stages, and %d in their product",
-         stage_count, plan->layout.micro_batches, MAX_STAGES, MAX_STAGE_RUNS);
+         stage_count, micro_batches, MAX_STAGES, MAX_STAGE_RUNS);
+}
+
+void plan_set_size(ps_plan *plan, int stage_count, int rank_count) {
+  check_plan_size(plan->arena->context, stage_count, plan->layout.micro_batches);
   plan->stage_count = stage_count;
   plan->stage_rank = arena_ints(plan->arena, (size_t)stage_count, -1);
   plan->program_at = arena_ints(plan->arena, (size_t)stage_count * JOB_TYPE_COUNT, -1);

@@ -52,6 +52,8 @@ typedef struct rank_plan {
 
 typedef struct prediction {
   double makespan, span, bubble_rate;
+  double on_one_stream; /* the makespan when each rank's messages queue for one stream; 0 where unknown */
+  double lower_bound;   /* on what `auto` minimised; 0 where unknown */
 } prediction;
 
 typedef enum plan_kind {
@@ -81,6 +83,7 @@ ps_layout layout_read(arena *a, const ps_layout *given);
 
 /* A plan with no stages or ranks yet, in a new arena below `parent`. */
 ps_plan *plan_new(arena *parent, plan_kind kind, const ps_layout *layout);
+void check_plan_size(ps_context *context, int stage_count, int micro_batches);
 /* Gives it `stage_count` stages on no rank, and `rank_count` empty ranks numbered from 0. */
 void plan_set_size(ps_plan *plan, int stage_count, int rank_count);
 

@@ -87,6 +87,14 @@ static void write_prediction(writer *out, const prediction *predicted) {
   write_double(out, predicted->span);
   write_text(out, ", \"bubble_rate\": ");
   write_double(out, predicted->bubble_rate);
+  if (predicted->on_one_stream > 0) {
+    write_text(out, ", \"makespan_on_one_stream\": ");
+    write_double(out, predicted->on_one_stream);
+  }
+  if (predicted->lower_bound > 0) {
+    write_text(out, ", \"lower_bound\": ");
+    write_double(out, predicted->lower_bound);
+  }
   write_text(out, "},\n");
 }
 

@@ -14,6 +14,7 @@ pipeline *pipeline_like(arena *a, const pipeline *model) {
 }
 
 pipeline *pipeline_new(arena *a, int rank_count, int chunks, int micro_batches, placement where) {
+  check_plan_size(a->context, rank_count * chunks, micro_batches);
   int *stage_rank = arena_ints(a, (size_t)rank_count * chunks, 0);
   for (int rank = 0; rank < rank_count; rank++)
     for (int chunk = 0; chunk < chunks; chunk++)
@@ -64,4 +65,10 @@ double job_time(const stage_costs *costs, job j) {
     case JOB_BACKWARD_W: return c->backward_w;
     default: return 0;
   }
+}
+
+double *unknown_pass_times(arena *a, const pipeline *p) {
+  double *times = arena_alloc(a, pass_count(p), sizeof *times);
+  for (size_t i = 0; i < pass_count(p); i++) times[i] = INFINITY;
+  return times;
 }

@@ -2,6 +2,8 @@
 #ifndef PASSES_PIPELINE_H
 #define PASSES_PIPELINE_H
 
+#include <math.h>
+
 #include "ir/plan.h"
 
 /* One micro-batch on one stage, in any one unit of time and any one of memory. */
@@ -43,12 +45,19 @@ stage_costs *unit_costs(arena *a, int stage_count);
 /* 0 for a message job and for opt. */
 double job_time(const stage_costs *costs, job j);
 
+/* The most that counts as within a limit, of which 0 means none. Sums of fractions may round upwards. */
+static inline double memory_allowed(double limit) { return limit > 0 ? limit * (1 + 1e-13) : INFINITY; }
+
 static inline bool job_computes(job_type type) { return !job_is_message(type) && type != JOB_OPT; }
 static inline bool job_passes_gradient(job_type type) {
   return type == JOB_BACKWARD || type == JOB_BACKWARD_B;
 }
 static inline bool job_moves_forward(job_type type) { return type <= JOB_SEND_FORWARD; }
 
+/* A cut has the number of the stage before it. */
+static inline int message_cut(job j) {
+  return j.type == JOB_SEND_FORWARD || j.type == JOB_RECV_BACKWARD ? j.stage : j.stage - 1;
+}
 /* Whether a message between the stage and the next one goes from one rank to another. */
 static inline bool cut_is_remote(const pipeline *p, int stage) {
   return stage >= 0 && stage + 1 < p->stage_count && p->stage_rank[stage] != p->stage_rank[stage + 1] &&
@@ -60,5 +69,7 @@ static inline int pass_index(const pipeline *p, bool forward, int stage, int mic
   return (stage * p->micro_batches + micro_batch) * 2 + !forward;
 }
 static inline size_t pass_count(const pipeline *p) { return (size_t)p->stage_count * p->micro_batches * 2; }
+/* INFINITY for each pass_index. */
+double *unknown_pass_times(arena *a, const pipeline *p);
 
 #endif

@@ -55,7 +55,7 @@ static void advance(simulation *s, int rank) {
 }
 
 static void time_message(const simulation *s, job j, timed_job *timed) {
-  int cut = j.type == JOB_SEND_FORWARD || j.type == JOB_RECV_BACKWARD ? j.stage : j.stage - 1;
+  int cut = message_cut(j);
   if (!cut_is_remote(s->p, cut)) return;
   bool forward = job_moves_forward(j.type);
   timed->start = end_of(s, forward, forward ? cut : cut + 1, j.micro_batch);
@@ -108,10 +108,9 @@ timeline *simulate(arena *a, const pipeline *p, const stage_costs *costs) {
   simulation s = {.p = p,
                   .costs = costs,
                   .result = t,
-                  .pass_end = arena_alloc(scratch, pass_count(p), sizeof(double)),
+                  .pass_end = unknown_pass_times(scratch, p),
                   .awake = arena_ints(scratch, (size_t)p->rank_count, 0),
                   .is_awake = arena_alloc(scratch, (size_t)p->rank_count, sizeof(bool))};
-  for (size_t i = 0; i < pass_count(p); i++) s.pass_end[i] = INFINITY;
   for (int stage = p->stage_count - 1; stage >= 0; stage--) wake_stage(&s, stage);
   while (s.awake_count) {
     int rank = s.awake[--s.awake_count];

@@ -32,6 +32,11 @@ timeline *simulate(arena *a, const pipeline *p, const stage_costs *costs);
 /* Its ranks are in the order of plan->ranks. Nothing waits for a rank that the plan does not hold. */
 timeline *simulate_plan(arena *a, const ps_plan *plan, const stage_costs *costs);
 
+/* The makespan where each rank has one stream for all its messages. They go in the order of its list, each
+ * once both ranks have come to it, and hold both streams for the transfer's time. It is 0 where that never
+ * ends. */
+double simulate_one_stream(arena *a, const pipeline *p, const stage_costs *costs);
+
 static inline double timeline_peak_memory(const timeline *t) { return t->ranks[t->fullest_rank].peak_memory; }
 
 #endif

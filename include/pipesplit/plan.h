@@ -12,11 +12,14 @@ typedef struct ps_plan ps_plan;
 
 typedef struct ps_layout {
   size_t size;
-  int pp;               /* pipeline ranks; default 1 */
-  int micro_batches;    /* per step; default 1 */
-  int chunks;           /* stages per rank; default: what the schedule needs */
-  const char *schedule; /* default "1f1b" */
-  int64_t memory_limit; /* bytes per rank; default none */
+  int pp;                /* pipeline ranks; default 1 */
+  int micro_batches;     /* per step; default 1 */
+  int chunks;            /* stages per rank; default: what the schedule needs */
+  const char *schedule;  /* default "1f1b" */
+  int64_t memory_limit;  /* bytes per rank; default none */
+  const char *objective; /* what the schedule "auto" minimises: "makespan" (the default) or "span" */
+  const char *costs;     /* the path of a JSON file of costs; default: estimates */
+  bool split_backward;   /* Paddle's option of that name, for the lists of its "vpp" */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

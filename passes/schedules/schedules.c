@@ -4,7 +4,8 @@
 
 const named_schedule *const named_schedules[] = {
     &schedule_1f1b, &schedule_fthenb, &schedule_eager1f1b, &schedule_interleaved, &schedule_looped_bfs,
-    &schedule_zbh1, &schedule_zbh2,   &schedule_zbv,       &schedule_dualpipev,   NULL,
+    &schedule_zbh1, &schedule_zbh2,   &schedule_zbvpp,     &schedule_zbv,         &schedule_dualpipev,
+    NULL,
 };
 
 const named_schedule *find_named_schedule(const char *name) {

@@ -17,7 +17,7 @@ typedef struct named_schedule {
 } named_schedule;
 
 extern const named_schedule schedule_1f1b, schedule_fthenb, schedule_eager1f1b, schedule_interleaved,
-    schedule_looped_bfs, schedule_zbh1, schedule_zbh2, schedule_zbv, schedule_dualpipev;
+    schedule_looped_bfs, schedule_zbh1, schedule_zbh2, schedule_zbvpp, schedule_zbv, schedule_dualpipev;
 
 /* Ends with NULL. */
 extern const named_schedule *const named_schedules[];

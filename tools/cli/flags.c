@@ -115,6 +115,9 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--schedule", "NAME", FLAG_TEXT, &l->schedule, "the order of the jobs (default 1f1b)"},
       {"--chunks", "V", FLAG_COUNT, &l->chunks, "stages per rank"},
       {"--memory-limit", "SIZE", FLAG_SIZE, &l->memory_limit, "per rank: 512MiB, 80GB, or bytes"},
+      {"--objective", "NAME", FLAG_TEXT, &l->objective,
+       "what auto minimises: makespan (the default) or span"},
+      {"--split-backward", NULL, FLAG_SWITCH, &l->split_backward, "Paddle's option for vpp, with --stage"},
       {0},
   };
   c->files = (const char **)c->arguments; /* gathered in place, behind the argument being read */

@@ -7,14 +7,12 @@
 
 /* One file each. */
 extern const command split_command;
+extern const command schedule_command;
 extern const command verify_command;
 extern const command opt_command;
 
 static const command *const commands[] = {
-    &split_command,
-    &verify_command,
-    &opt_command,
-    NULL,
+    &split_command, &schedule_command, &verify_command, &opt_command, NULL,
 };
 
 static void print_usage(FILE *out) {

@@ -1,0 +1,76 @@
+/* The search's view of a pipeline.
+ *
+ * With S stages a micro-batch has 3S steps: a chain of S forwards and S backward_b, then the S backward_w, of
+ * which each hangs on its backward_b. Micro-batches are alike, so each step takes them in rising order. */
+#ifndef PASSES_SEARCH_PROBLEM_H
+#define PASSES_SEARCH_PROBLEM_H
+
+#include "passes/search/search.h"
+
+typedef struct step {
+  job_type type;
+  int stage, rank;
+  int after;           /* the step whose result it needs, or -1 */
+  bool receives;       /* whether that one is on another rank */
+  double time, delay;  /* the delay is that of its input */
+  double takes, frees; /* memory, at its start and at its end */
+  double earliest;     /* its start when nothing else is in the way */
+} step;
+
+typedef struct search_problem {
+  const search_request *request;
+  int rank_count, stage_count, chunks, micro_batches;
+  step *steps;
+  int step_count, job_count, jobs_per_rank;
+  int *rank_stages; /* [rank * chunks + chunk] */
+  double *room;     /* per rank: the limit, less fixed memory */
+  /* Per rank: what the objective adds to its last end. Every order starts a rank at the same moment, so the
+   * span is a makespan in which each rank is credited with that moment. */
+  double *credit;
+  double period; /* the busiest rank's time for one micro-batch */
+} search_problem;
+
+typedef struct search_job {
+  int step, micro_batch;
+} search_job;
+
+/* Rank r's list starts at jobs[r * jobs_per_rank]. */
+typedef struct search_order {
+  search_job *jobs;
+  double time;
+} search_order;
+
+search_problem *search_problem_new(arena *a, const search_request *request);
+search_order search_order_new(arena *a, const search_problem *problem);
+void search_order_copy(const search_problem *problem, search_order *to, const search_order *from);
+/* Splits each whole backward. The lists must take micro-batches in rising order; `time` is left as it is. */
+void search_order_read(const search_problem *problem, search_order *to, const pipeline *from);
+pipeline *search_order_lists(arena *a, const search_problem *problem, const search_order *order);
+
+static inline int backward_step(const search_problem *p, int stage) { return 2 * p->stage_count - 1 - stage; }
+static inline int weight_step(const search_problem *p, int stage) { return 2 * p->stage_count + stage; }
+/* From the start of one step of the chain to the end of a later one, when nothing else is in the way. */
+static inline double chain_time(const search_problem *p, int first, int last) {
+  return p->steps[last].earliest + p->steps[last].time - p->steps[first].earliest;
+}
+/* Unlike fmax, one instruction. */
+static inline double later(double a, double b) { return a > b ? a : b; }
+
+double search_lower_bound(const search_problem *problem);
+
+typedef struct greedy_rule {
+  double depth; /* scales how many micro-batches a stage may run ahead; 1 just keeps the pipeline full */
+  int extra;    /* and adds to it */
+  bool forward_first;
+  double patience; /* a rank waits rather than start a backward_w, if work arrives within this share of one */
+} greedy_rule;
+
+/* Each rank takes the most urgent job that is ready and fits. `time` is INFINITY where that gets stuck. */
+void list_greedily(arena *a, const search_problem *problem, greedy_rule rule, search_order *order);
+
+/* Improves `order` in about `sweeps` passes over it, and stops on reaching `goal`. `heat` is the share of an
+ * average job's time that a change may lose at first. */
+void anneal(arena *a, const search_problem *problem, search_order *order, int sweeps, double heat,
+            double goal, uint64_t seed);
+
+#endif
