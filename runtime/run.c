@@ -1,0 +1,127 @@
+/* ps_run: everything that can be refused is checked here, before any rank starts. */
+#include "runtime/run.h"
+
+#include <inttypes.h>
+
+#include "runtime/data/memory_tensors.h"
+#include "runtime/data/token_file.h"
+#include "runtime/data/weight_files.h"
+
+enum { MAX_THREADS = 1024, FINGERPRINT_BYTES = 1024 };
+#define MAX_STEPS INT64_C(1000000000000)
+
+static void check_options(ps_context *context, const ps_run_options *o) {
+  if (o->steps < PS_NO_STEPS || o->steps > MAX_STEPS)
+    fail(context, PS_ERROR_USAGE, "a run takes from 0 to %" PRId64 " steps, not %" PRId64, MAX_STEPS,
+         o->steps);
+  if (o->threads < 0 || o->threads > MAX_THREADS)
+    fail(context, PS_ERROR_USAGE, "a rank takes from 1 to %d threads, not %d", MAX_THREADS, o->threads);
+  if (o->weights && o->weight_count)
+    fail(context, PS_ERROR_USAGE, "give the weights as a file or as tensors, not both");
+  if (o->data && o->data_count)
+    fail(context, PS_ERROR_USAGE, "give the data as a file or as tensors, not both");
+}
+
+static void open_weights(arena *a, run_setup *setup) {
+  const ps_run_options *o = &setup->options;
+  const held_tensors *parameters = &setup->catalog->parameters;
+  if (o->weights) setup->weights = weight_files_open(a, o->weights);
+  if (o->weight_count)
+    setup->weights = memory_tensors_open(a, "the weights", o->weight_tensors, o->weight_count);
+  if (setup->weights) {
+    check_weights(a, setup->weights, parameters);
+    return;
+  }
+  fill_rule *inits = arena_alloc(a, (size_t)parameters->count, sizeof *inits);
+  for (int i = 0; i < parameters->count; i++) {
+    const held_tensor *t = &parameters->items[i];
+    inits[i] = fill_rule_of_param(a->context, t->module, t->op, setup->seed, t->name);
+  }
+  setup->inits = inits;
+}
+
+static feed_sources open_data(arena *a, const run_setup *setup) {
+  const ps_run_options *o = &setup->options;
+  feed_sources sources = {.random = o->random_data, .seed = setup->seed};
+  if (o->tokens) sources.tokens = token_file_open(a, o->tokens);
+  if (o->data) sources.data = weight_files_open(a, o->data);
+  if (o->data_count) sources.data = memory_tensors_open(a, "the data", o->data_tensors, o->data_count);
+  return sources;
+}
+
+/* Hosts may keep one file under different paths, so ranks compare sizes and first bytes instead. */
+static const char *fingerprint(arena *a, const stored_tensor *tensors, int count) {
+  if (!count) return "none";
+  uint64_t hash = 0;
+  for (const stored_tensor *t = tensors; t != tensors + count; t++) {
+    char start[FINGERPRINT_BYTES];
+    int64_t bytes = box_count(&t->whole) * t->encoding->bits / 8;
+    int64_t sampled = bytes < FINGERPRINT_BYTES ? bytes : FINGERPRINT_BYTES;
+    byte_source_read(a->context, t->source, t->start, start, sampled);
+    hash += name_hash(start, (size_t)sampled) ^ (uint64_t)bytes;
+  }
+  return arena_format(a, "contents %016" PRIx64, hash);
+}
+
+static const char *fingerprint_set(arena *a, const tensor_set *set) {
+  return fingerprint(a, set ? set->items : NULL, set ? set->count : 0);
+}
+
+static const char *presence(bool given) { return given ? "given" : "none"; }
+
+static void list_settings(arena *a, const run_setup *setup, const feed_sources *sources,
+                          launch_request *request) {
+  const ps_run_options *o = &setup->options;
+  const launch_setting settings[] = {
+      {"--steps", arena_format(a, "%" PRId64, setup->last_step)},
+      {"--seed", arena_format(a, "%" PRIu64, setup->seed)},
+      {"--device", setup->device->name},
+      {"--weights", fingerprint_set(a, setup->weights)},
+      {"--data",
+       arena_format(a, "%s%s", fingerprint_set(a, sources->data), sources->random ? ", random" : "")},
+      {"--tokens", fingerprint(a, sources->tokens, sources->tokens != NULL)},
+      {"--save", presence(o->save || o->on_parameter)},
+      {"--output", presence(o->output || o->on_output)},
+      {"--trace", presence(o->trace)},
+  };
+  request->setting_count = sizeof settings / sizeof *settings;
+  request->settings = arena_copy(a, settings, 1, sizeof settings);
+}
+
+static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
+  run_setup setup = {.plan = plan, .first_step = 1};
+  const ps_run_options *o = &setup.options;
+  read_options(a->context, &setup.options, sizeof setup.options, options);
+  check_options(a->context, o);
+  setup.device = device_table_named(a, o->device ? o->device : "cpu");
+  fail_unless_ok(a->context, ps_plan_verify(plan, NULL));
+  interpreter_check(a, plan, setup.device);
+  setup.catalog = catalog_of(a, plan);
+  if (o->output && !setup.catalog->outputs.count)
+    fail(a->context, PS_ERROR_INPUT, "there is nothing to write to %s: add output(...) to the program",
+         o->output);
+  setup.seed = o->seed;
+  setup.last_step = o->steps == PS_NO_STEPS ? 0 : o->steps ? o->steps : 1;
+  setup.micro_batches = (int64_t)plan->layout.micro_batches * rank_view_of(plan, 0).replica_count;
+  open_weights(a, &setup);
+  feed_sources sources = open_data(a, &setup);
+  sources.random |= setup.last_step < setup.first_step; /* a run of no steps needs no data */
+  setup.feeds = feeds_open(a, plan, &setup.catalog->inputs, &sources);
+  launch_request request = {.options = {.transport = o->transport,
+                                        .ranks = rank_view_count(plan),
+                                        .timeout = o->timeout,
+                                        .store = o->store,
+                                        .interrupt = o->interrupt},
+                            .device = setup.device,
+                            .plan = plan,
+                            .body = run_rank,
+                            .user = &setup};
+  list_settings(a, &setup, &sources, &request);
+  launch(a, &request);
+}
+
+ps_status ps_run(ps_plan *plan, const ps_run_options *options) {
+  trap t;
+  if (TRAP(plan->arena->context, &t)) run(&t.scratch, plan, options);
+  return trap_close(&t);
+}

@@ -1,0 +1,69 @@
+/* What the parts of ps_run share: run.c prepares and launches, and each run_*.c does one thing on a rank. */
+#ifndef RUNTIME_RUN_H
+#define RUNTIME_RUN_H
+
+#include "ir/file.h"
+#include "pipesplit/run.h"
+#include "runtime/data/feed.h"
+#include "runtime/data/host_link.h"
+#include "runtime/interpreter.h"
+
+/* Made and checked before the ranks start, which only read it. */
+typedef struct run_setup {
+  const ps_plan *plan;
+  ps_run_options options;
+  const device_table *device;
+  const catalog *catalog;
+  const tensor_set *weights; /* or NULL */
+  const fill_rule *inits;    /* for each parameter, where there are no weights */
+  const feed *feeds;         /* for each input */
+  uint64_t seed;
+  int64_t first_step, last_step;
+  int64_t micro_batches; /* in a step, over all replicas */
+} run_setup;
+
+typedef struct rank_run {
+  const run_setup *setup;
+  const launched_rank *self;
+  arena *arena;
+  rank_view view;
+  device *device;
+  host_link link;
+  interpreter *interpreter;
+  const feed **feeds;            /* for each of the interpreter's inputs */
+  void **parameter_buffers;      /* for each in the catalog: where this rank has its part, or NULL */
+  struct output_stream *outputs; /* or NULL */
+  struct trace_stream *trace;    /* or NULL */
+  output_file *save;             /* where it has to stay open from the start */
+} rank_run;
+
+/* run_rank.c */
+void run_rank(const launched_rank *self, void *setup);
+double run_clock(void);
+/* Fails where a callback has returned false. */
+void run_obey(const rank_run *run, bool go_on);
+
+/* run_weights.c. Checking comes before the ranks start. */
+void check_weights(arena *a, const tensor_set *weights, const held_tensors *parameters);
+void load_weights(rank_run *run);
+
+/* run_save.c. Preparing refuses a file that could not be written; all ranks save together. */
+void prepare_save(rank_run *run);
+void save_parameters(rank_run *run);
+/* Opens a file, and refuses it if its disk has no room for `bytes`. */
+output_file *open_with_room(arena *a, const char *path, int64_t bytes);
+
+/* run_outputs.c. A rank keeps a step's outputs, and all ranks then deliver them together. */
+void open_outputs(rank_run *run);
+void keep_output(void *run, int index, int64_t step, int micro_batch, const void *host);
+void deliver_outputs(rank_run *run, int64_t step);
+void close_outputs(rank_run *run);
+
+/* run_trace.c, likewise. Starting sets the ranks' common time 0. */
+void open_trace(rank_run *run);
+void start_trace(rank_run *run);
+void keep_job_times(void *run, int64_t step, job done, job_times times);
+void deliver_trace(rank_run *run, int64_t step);
+void close_trace(rank_run *run);
+
+#endif

@@ -1,0 +1,133 @@
+/* One rank's run, from loading to the last file. */
+#include <time.h>
+
+#include "runtime/run.h"
+#include "runtime/run_cores.h"
+
+double run_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void run_obey(const rank_run *run, bool go_on) {
+  if (!go_on) fail(run->arena->context, PS_ERROR_RUN, "the run was stopped by its caller");
+}
+
+static void fill_input(void *user, int index, int64_t step, int micro_batch, void *host) {
+  const rank_run *run = user;
+  const run_setup *setup = run->setup;
+  const feed *f = run->feeds[index];
+  int64_t earlier = (step - setup->first_step) * setup->micro_batches +
+                    (int64_t)run->view.replica * setup->plan->layout.micro_batches + micro_batch;
+  feed_fill(run->arena->context, f, (uint64_t)earlier * (uint64_t)f->rows, host);
+}
+
+static void find_feeds(rank_run *run) {
+  rank_tensors inputs = interpreter_inputs(run->interpreter);
+  run->feeds = arena_alloc(run->arena, (size_t)inputs.count, sizeof *run->feeds);
+  for (int i = 0; i < inputs.count; i++)
+    run->feeds[i] =
+        &run->setup->feeds[name_map_get(&run->setup->catalog->inputs.by_name, inputs.items[i].name)];
+}
+
+static void **find_buffers(arena *a, const held_tensors *listed, rank_tensors mine) {
+  void **buffers = arena_alloc(a, (size_t)listed->count, sizeof *buffers);
+  for (int i = 0; i < mine.count; i++) {
+    int index = name_map_get(&listed->by_name, mine.items[i].name);
+    if (index >= 0) buffers[index] = mine.items[i].buffer;
+  }
+  return buffers;
+}
+
+static int64_t bytes_of_all_ranks(const ps_plan *plan) {
+  int64_t bytes = 0;
+  for (int rank = 0; rank < rank_view_count(plan); rank++)
+    if (__builtin_add_overflow(bytes, rank_view_of(plan, rank).position->peak_bytes, &bytes))
+      return INT64_MAX;
+  return bytes;
+}
+
+static void load(rank_run *run, int threads) {
+  const run_setup *setup = run->setup;
+  const launched_rank *self = run->self;
+  run->device = setup->device->open(run->arena, self->device_ordinal, threads);
+  if (self->shares_process && !run->device->stream)
+    interpreter_check_host_memory(run->arena, bytes_of_all_ranks(setup->plan));
+  launch_warn_unless_same(self, "device kind", run->device->kind);
+  run->link = host_link_open(self, run->device);
+  interpreter_options options = {
+      .plan = setup->plan,
+      .rank = run->view.position,
+      .device = run->device,
+      .group = self->world,
+      .seed = setup->seed,
+      .first_micro_batch = (int64_t)run->view.replica * setup->plan->layout.micro_batches,
+      .hooks = {fill_input, run->outputs ? keep_output : NULL, run->trace ? keep_job_times : NULL, run},
+  };
+  run->interpreter = interpreter_load(run->arena, &options);
+  find_feeds(run);
+  run->parameter_buffers =
+      find_buffers(run->arena, &setup->catalog->parameters, interpreter_parameters(run->interpreter));
+  load_weights(run);
+}
+
+static void count_work(const run_setup *setup, ps_run_start *start) {
+  const catalog *c = setup->catalog;
+  for (int i = 0; i < c->parameters.count; i++)
+    start->parameters += type_count(&c->parameters.items[i].whole);
+  const held_tensor *tokens = held_tensor_named(&c->inputs, "tokens");
+  if (tokens) start->tokens = type_count(&tokens->whole) * setup->micro_batches;
+  const held_tensor *first = NULL;
+  for (const held_tensor *t = c->inputs.items; t != c->inputs.items + c->inputs.count; t++)
+    if (!first || t->op->origin < first->op->origin) first = t;
+  start->samples = (first && first->whole.rank ? first->whole.dims[0] : 1) * setup->micro_batches;
+}
+
+/* It also holds every rank back until all have loaded, so that the first step's time is its own. */
+static void announce(rank_run *run, int threads) {
+  const run_setup *setup = run->setup;
+  int64_t most[] = {run->view.position->peak_bytes, run->device->workspace_bytes};
+  link_maximum(&run->link, most, 2, "the ranks' memory");
+  if (run->view.rank || !setup->options.on_start) return;
+  ps_run_start start = {.ranks = run->self->size,
+                        .device_kind = run->device->kind,
+                        .threads = threads,
+                        .peak_bytes = most[0],
+                        .workspace_bytes = most[1],
+                        .first_step = setup->first_step,
+                        .last_step = setup->last_step};
+  count_work(setup, &start);
+  run_obey(run, setup->options.on_start(setup->options.user, &start));
+}
+
+static void take_step(rank_run *run, int64_t step) {
+  const ps_run_options *o = &run->setup->options;
+  double start = run_clock();
+  step_result result = interpreter_step(run->interpreter, step);
+  if (run->outputs) deliver_outputs(run, step);
+  ps_run_step done = {step, result.has_loss, result.loss, run_clock() - start};
+  if (run->trace) deliver_trace(run, step);
+  if (run->view.rank == 0 && o->on_step) run_obey(run, o->on_step(o->user, &done));
+}
+
+void run_rank(const launched_rank *self, void *user) {
+  const run_setup *setup = user;
+  const ps_run_options *o = &setup->options;
+  rank_run run = {.setup = setup, .self = self, .arena = self->arena};
+  run.view = rank_view_of(setup->plan, self->rank);
+  int threads = o->threads ? o->threads : share_of_cores(self->local_size);
+  if (o->save && self->rank == 0) prepare_save(&run);
+  if (o->output || o->on_output) open_outputs(&run);
+  if (o->trace) open_trace(&run);
+  load(&run, threads);
+  announce(&run, threads);
+  if (run.trace) start_trace(&run);
+  for (int64_t step = setup->first_step; step <= setup->last_step; step++) take_step(&run, step);
+  /* In a forward-only plan rank 0 is done first, and a later rank may yet fail. */
+  group_at(self->world, "finishing", 0, -1, -1);
+  group_barrier(self->world);
+  if (o->save || o->on_parameter) save_parameters(&run);
+  if (run.outputs) close_outputs(&run);
+  if (run.trace) close_trace(&run);
+}
