@@ -11,6 +11,7 @@ endif()
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(ir)
 add_subdirectory(grammar)

@@ -1,0 +1,41 @@
+# Looks for the CUDA toolkit and NCCL, and sets PIPESPLIT_HAS_CUDA and PIPESPLIT_HAS_NCCL.
+set(PIPESPLIT_CUDA AUTO CACHE STRING "Build the CUDA and NCCL modules: AUTO (where the toolkit is found), ON or OFF")
+set_property(CACHE PIPESPLIT_CUDA PROPERTY STRINGS AUTO ON OFF)
+set(PIPESPLIT_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to compile for; one without -real also gets PTX")
+
+set(PIPESPLIT_HAS_CUDA OFF)
+set(PIPESPLIT_HAS_NCCL OFF)
+if(PIPESPLIT_CUDA AND NOT "$ENV{PIPESPLIT_CUDA}" STREQUAL "OFF")
+  find_package(CUDAToolkit 12.0 QUIET)
+  if(CUDAToolkit_FOUND AND TARGET CUDA::cublas AND CUDAToolkit_NVCC_EXECUTABLE)
+    set(PIPESPLIT_HAS_CUDA ON)
+    find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+    find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
+    if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+      set(PIPESPLIT_HAS_NCCL ON)
+    endif()
+  endif()
+  if(NOT PIPESPLIT_CUDA STREQUAL "AUTO" AND NOT PIPESPLIT_HAS_NCCL)
+    message(FATAL_ERROR "PIPESPLIT_CUDA=ON needs nvcc 12 or later with cuBLAS (set CUDAToolkit_ROOT) and NCCL (set NCCL_ROOT)")
+  endif()
+endif()
+
+# What takes long to compile, and only GPU users and the tests need. With PIPESPLIT_GPU_LATER it is left out of
+# the default target, and built by `gpu`.
+option(PIPESPLIT_GPU_LATER "Leave the GPU modules and their stand-in to the target gpu" OFF)
+add_custom_target(gpu)
+function(add_to_gpu_target)
+  add_dependencies(gpu ${ARGN})
+  if(PIPESPLIT_GPU_LATER)
+    set_target_properties(${ARGN} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endfunction()
+
+# A module in `folder` that exports only what is marked PS_API, and leaves no symbol unresolved.
+function(add_gpu_module target name folder)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE pipesplit m)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME pipesplit-${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
+  add_to_gpu_target(${target})
+endfunction()

@@ -1,0 +1,193 @@
+#include "runtime/cuda/cuda_device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cuda/ops.h"
+
+/* cuBLAS picks its algorithms by the room that it has, so the room is fixed. This is what it asks for on
+ * Hopper.
+ */
+enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256, OLDEST_GPU_MAJOR = 8 };
+
+PS_API extern const device_table pipesplit_cuda_device;
+
+static ps_context *context_of(const cuda_device *d) { return d->base.arena->context; }
+
+static void need(const cuda_device *d, const char *problem, const char *doing) {
+  if (problem) fail(context_of(d), PS_ERROR_RUN, "CUDA failed to %s: %s", doing, problem);
+}
+
+static void need_blas(const cuda_device *d, cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail(context_of(d), PS_ERROR_RUN, "cuBLAS failed to start: %s", cublasGetStatusString(status));
+}
+
+/* Each of these waits for the work that may still use what it frees. */
+static void free_device_memory(void *memory) { cudaFree(memory); }
+static void free_pinned_memory(void *memory) { cudaFreeHost(memory); }
+static void close_blas(void *blas) { cublasDestroy(blas); }
+static void finish_stream(void *stream) { cudaStreamSynchronize(stream); }
+
+static void *allocate(cuda_device *d, size_t bytes) {
+  void *memory = NULL;
+  cudaError_t error = cudaMalloc(&memory, bytes ? bytes : 1);
+  size_t free_bytes = 0, total_bytes = 0;
+  if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess)
+    fail(context_of(d), PS_ERROR_MEMORY,
+         "this rank needs %.1f MiB on GPU %d (%s), which has %.1f MiB free of %.1f; use more ranks, smaller "
+         "micro-batches or --memory-limit",
+         (double)bytes / 0x1p20, d->gpu, d->model, (double)free_bytes / 0x1p20, (double)total_bytes / 0x1p20);
+  need_cuda(context_of(d), error, "allocate memory");
+  arena_defer(d->base.arena, free_device_memory, memory);
+  return memory;
+}
+
+static void *allocate_pinned(cuda_device *d, size_t bytes) {
+  void *memory = NULL;
+  need_cuda(context_of(d), cudaHostAlloc(&memory, bytes, cudaHostAllocDefault), "pin host memory");
+  arena_defer(d->base.arena, free_pinned_memory, memory);
+  return memory;
+}
+
+static bool wants_tf32(ps_context *context) {
+  const char *setting = getenv("PIPESPLIT_TF32");
+  if (!setting || !*setting || strcmp(setting, "0") == 0) return false;
+  if (strcmp(setting, "1") != 0)
+    fail(context, PS_ERROR_USAGE, "PIPESPLIT_TF32 is \"%.40s\", but must be 0 or 1", setting);
+  return true;
+}
+
+static void open_blas(cuda_device *d, bool tf32) {
+  need_blas(d, cublasCreate(&d->blas));
+  arena_defer(d->base.arena, close_blas, d->blas);
+  need_blas(d, cublasSetStream(d->blas, d->base.stream));
+  need_blas(d, cublasSetMathMode(d->blas, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH));
+  need_blas(d, cublasSetAtomicsMode(d->blas, CUBLAS_ATOMICS_NOT_ALLOWED));
+}
+
+/* cuBLAS promises the same bits for one version, architecture and count of multiprocessors. */
+static void describe_gpu(cuda_device *d, bool tf32) {
+  struct cudaDeviceProp gpu;
+  need_cuda(context_of(d), cudaGetDeviceProperties(&gpu, d->gpu), "describe the GPU");
+  if (gpu.major < OLDEST_GPU_MAJOR)
+    fail(context_of(d), PS_ERROR_RUN, "GPU %d (%s) has compute capability %d.%d, but %d.0 or later is needed",
+         d->gpu, gpu.name, gpu.major, gpu.minor, OLDEST_GPU_MAJOR);
+  int major = 0, minor = 0, patch = 0;
+  need_blas(d, cublasGetProperty(MAJOR_VERSION, &major));
+  need_blas(d, cublasGetProperty(MINOR_VERSION, &minor));
+  need_blas(d, cublasGetProperty(PATCH_LEVEL, &patch));
+  d->model = arena_format(d->base.arena, "%s", gpu.name);
+  d->base.kind = arena_format(d->base.arena, "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d, cuBLAS %d.%d.%d%s",
+                              gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, CUDART_VERSION / 1000,
+                              CUDART_VERSION % 1000 / 10, major, minor, patch, tf32 ? ", TF32" : "");
+}
+
+static void open_staging(cuda_device *d) {
+  d->input.memory = allocate_pinned(d, (size_t)STAGING_PARTS * STAGING_PART_BYTES);
+  for (int part = 0; part < STAGING_PARTS; part++) {
+    need(d, cuda_streams.create_event(&d->input.emptied[part]), "create an event");
+    arena_defer(d->base.arena, cuda_streams.destroy_event, d->input.emptied[part]);
+  }
+}
+
+static device *open_device(arena *a, int ordinal, int threads) {
+  (void)threads;
+  cuda_device *d = arena_alloc(a, 1, sizeof *d);
+  d->base = (device){.table = &pipesplit_cuda_device, .arena = a, .workspace_bytes = BLAS_WORKSPACE_BYTES};
+  bool tf32 = wants_tf32(a->context);
+  d->gpu = select_gpu(a->context, ordinal);
+  describe_gpu(d, tf32);
+  need(d, cuda_streams.create_stream(&d->base.stream), "create a stream");
+  arena_defer(a, cuda_streams.destroy_stream, d->base.stream);
+  open_blas(d, tf32);
+  open_staging(d);
+  d->fault_copy = allocate_pinned(d, sizeof *d->fault_copy);
+  d->fault = (index_fault *)cuda_constant(d, &(index_fault){0}, sizeof *d->fault);
+  return &d->base;
+}
+
+static kernel prepare(device *base, const module *m, const op *o) {
+  cuda_device *d = (cuda_device *)base;
+  kernel prepared = cuda_prepare(d, m, o);
+  base->workspace_bytes = BLAS_WORKSPACE_BYTES + d->scratch_bytes;
+  return prepared;
+}
+
+/* One allocation: | cuBLAS's workspace | the kernels' | the arena | */
+static void *start(device *base, int64_t bytes) {
+  cuda_device *d = (cuda_device *)base;
+  size_t before = (size_t)(base->workspace_bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT;
+  char *memory = allocate(d, before + (size_t)bytes);
+  arena_defer(base->arena, finish_stream, base->stream);
+  d->scratch = memory + BLAS_WORKSPACE_BYTES;
+  need_blas(d, cublasSetWorkspace(d->blas, memory, BLAS_WORKSPACE_BYTES));
+  if (bytes)
+    need_cuda(context_of(d), cudaMemsetAsync(memory + before, 0, (size_t)bytes, base->stream),
+              "clear memory");
+  /* The threads transport and users' own streams may touch the arena without following this stream. */
+  need_cuda(context_of(d), cudaStreamSynchronize(base->stream), "clear memory");
+  return memory + before;
+}
+
+/* This waits only when the GPU is a whole ring of input behind the host. */
+static void next_staging_part(cuda_device *d) {
+  staging *ring = &d->input;
+  need(d, cuda_streams.record(ring->emptied[ring->part], d->base.stream), "record an event");
+  ring->part = (ring->part + 1) % STAGING_PARTS;
+  ring->used = 0;
+  need_cuda(context_of(d), cudaEventSynchronize(ring->emptied[ring->part]), "copy to the GPU");
+}
+
+static void copy_in(device *base, void *buffer, const void *host, size_t bytes) {
+  cuda_device *d = (cuda_device *)base;
+  staging *ring = &d->input;
+  for (size_t done = 0; done < bytes;) {
+    if (ring->used == STAGING_PART_BYTES) next_staging_part(d);
+    size_t room = STAGING_PART_BYTES - ring->used, length = bytes - done < room ? bytes - done : room;
+    char *staged = ring->memory + (size_t)ring->part * STAGING_PART_BYTES + ring->used;
+    memcpy(staged, (const char *)host + done, length);
+    need(d, cuda_streams.copy((char *)buffer + done, staged, length, base->stream), "copy to the GPU");
+    ring->used += (length + 63) / 64 * 64;
+    done += length;
+  }
+}
+
+const void *cuda_constant(cuda_device *d, const void *host, size_t bytes) {
+  void *constant = allocate(d, bytes);
+  copy_in(&d->base, constant, host, bytes);
+  return constant;
+}
+
+static noreturn void report_fault(cuda_device *d) {
+  const index_check *check = &d->checks[d->fault_copy->check - 1];
+  need_cuda(context_of(d), cudaMemsetAsync(d->fault, 0, sizeof *d->fault, d->base.stream), "clear memory");
+  fail(context_of(d), PS_ERROR_RUN, "%s %" PRId64 "%s", check->before, d->fault_copy->index, check->after);
+}
+
+static void synchronize(device *base) {
+  cuda_device *d = (cuda_device *)base;
+  need(d, cuda_streams.copy(d->fault_copy, d->fault, sizeof *d->fault, base->stream), "finish its work");
+  need_cuda(context_of(d), cudaStreamSynchronize(base->stream), "finish its work");
+  d->input.used = 0;
+  if (d->fault_copy->check) report_fault(d);
+}
+
+static void copy_out(device *base, void *host, const void *buffer, size_t bytes) {
+  if (bytes)
+    need((cuda_device *)base, cuda_streams.copy(host, buffer, bytes, base->stream), "copy from the GPU");
+  synchronize(base);
+}
+
+const device_table pipesplit_cuda_device = {
+    .name = "cuda",
+    .supports = cuda_supports,
+    .open = open_device,
+    .prepare = prepare,
+    .start = start,
+    .copy_in = copy_in,
+    .copy_out = copy_out,
+    .synchronize = synchronize,
+    .streams = &cuda_streams,
+};

@@ -1,0 +1,33 @@
+#include "runtime/cuda/kernels/embedding.h"
+#include "runtime/cuda/kernels/threads.cuh"
+
+KERNEL(embedding_kernel, embedding_settings) {
+  FOR_EACH_BLOCK (lookup, s.lookups) {
+    int64_t id = load_integer(b.data[1], s.ids, lookup);
+    bool known = check_index(b, s.check, id, s.rows);
+    float *y = floats(b, 2) + lookup * s.width;
+    FOR_EACH_IN_BLOCK (i, s.width) y[i] = known ? floats(b, 0)[id * s.width + i] : 0;
+  }
+}
+
+/* Row r belongs to owner r % owners, which goes through all ids in order and adds those that are its own. So
+ * one thread makes all the additions to an element, in the order of the ids, and needs no atomics. */
+KERNEL(embedding_grad_kernel, embedding_settings) {
+  FOR_EACH_BLOCK (item, (s.width + EMBEDDING_STRIP - 1) / EMBEDDING_STRIP * s.owners) {
+    int64_t owner = item % s.owners, left = item / s.owners * EMBEDDING_STRIP;
+    int64_t right = smaller(left + EMBEDDING_STRIP, s.width);
+    for (int64_t first = 0; first < s.lookups; first += WARP) {
+      bool own = false;
+      if (first + threadIdx.x < s.lookups) {
+        int64_t id = load_integer(b.data[1], s.ids, first + threadIdx.x);
+        own = (id & (s.owners - 1)) == owner && check_index(b, s.check, id, s.rows);
+      }
+      for (unsigned found = __ballot_sync(ALL_LANES, own); found; found &= found - 1) {
+        int64_t lookup = first + __ffs(found) - 1;
+        float *row = floats(b, 2) + load_integer(b.data[1], s.ids, lookup) * s.width;
+        for (int64_t i = left + threadIdx.x; i < right; i += WARP)
+          row[i] += floats(b, 0)[lookup * s.width + i];
+      }
+    }
+  }
+}

@@ -1,0 +1,42 @@
+/* The once-a-step kernels. ir/op_table.h gives each op's buffers and meaning. */
+#ifndef RUNTIME_CUDA_KERNELS_TRAINING_H
+#define RUNTIME_CUDA_KERNELS_TRAINING_H
+
+#include "runtime/cuda/kernels/kernel.h"
+
+typedef struct tally_settings {
+  element total, count;
+} tally_settings;
+
+/* total, count, tally. One thread. */
+KERNEL_SIGNATURE(tally_kernel, tally_settings);
+
+typedef struct gradient_scale_settings {
+  bool clips;
+  double clip_norm;
+  const int64_t *order; /* on the device */
+  int64_t squares;
+} gradient_scale_settings;
+
+/* tally, [squares,] scale. One thread, since the order of the sum is given. */
+KERNEL_SIGNATURE(gradient_scale_kernel, gradient_scale_settings);
+
+typedef struct sgd_settings {
+  int64_t count;
+  float momentum, weight_decay;
+  bool has_velocity;
+} sgd_settings;
+
+/* w, gradient, scale, rate[, velocity] */
+KERNEL_SIGNATURE(sgd_kernel, sgd_settings);
+
+typedef struct adamw_settings {
+  int64_t count;
+  double beta1, beta2, eps, weight_decay;
+  double mean_correction, root_variance_correction; /* 1 - beta1^step, and sqrt(1 - beta2^step) */
+} adamw_settings;
+
+/* w, gradient, scale, rate, mean, variance */
+KERNEL_SIGNATURE(adamw_kernel, adamw_settings);
+
+#endif

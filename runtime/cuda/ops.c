@@ -1,0 +1,87 @@
+#include "runtime/cuda/ops.h"
+
+/* Sets of element types, as bits. */
+enum {
+  F32 = 1 << DTYPE_F32,
+  F64 = 1 << DTYPE_F64,
+  WHOLE = 1 << DTYPE_BOOL | 1 << DTYPE_U8 | 1 << DTYPE_I8 | 1 << DTYPE_I32 | 1 << DTYPE_I64,
+  NUMBERS = F32 | WHOLE,
+  EVERY = (1 << DTYPE_OTHER) - 1,
+  AS_FIRST = 0,
+};
+
+static const struct {
+  void (*build)(op_builder *b);
+  int first, others; /* the types that the first operand may have, and the rest */
+} ops[OP_KIND_COUNT] = {
+    [OP_CONSTANT] = {build_constant, NUMBERS, AS_FIRST},
+    [OP_LINEAR] = {build_linear, F32, AS_FIRST},
+    [OP_MATMUL] = {build_matmul, F32, AS_FIRST},
+    [OP_ADD] = {build_binary, NUMBERS, AS_FIRST},
+    [OP_SUB] = {build_binary, NUMBERS, AS_FIRST},
+    [OP_MUL] = {build_binary, NUMBERS, AS_FIRST},
+    [OP_DIV] = {build_binary, F32, AS_FIRST},
+    [OP_SCALE] = {build_map, F32, AS_FIRST},
+    [OP_RELU] = {build_map, F32, AS_FIRST},
+    [OP_SILU] = {build_map, F32, AS_FIRST},
+    [OP_TANH] = {build_map, F32, AS_FIRST},
+    [OP_GELU] = {build_map, F32, AS_FIRST},
+    [OP_SOFTMAX] = {build_softmax, F32, AS_FIRST},
+    [OP_LAYER_NORM] = {build_norm, F32, AS_FIRST},
+    [OP_RMS_NORM] = {build_norm, F32, AS_FIRST},
+    [OP_EMBEDDING] = {build_embedding, F32, NUMBERS},
+    [OP_ATTENTION] = {build_attention, F32, AS_FIRST},
+    [OP_RESHAPE] = {build_copy, EVERY, AS_FIRST},
+    [OP_TRANSPOSE] = {build_transpose, EVERY, AS_FIRST},
+    [OP_SLICE] = {build_slice, EVERY, AS_FIRST},
+    [OP_CONCAT] = {build_concat, EVERY, AS_FIRST},
+    [OP_SUM] = {build_sum, NUMBERS, NUMBERS},
+    [OP_MEAN] = {build_sum, F32, AS_FIRST},
+    [OP_CAST] = {build_cast, NUMBERS, NUMBERS},
+    [OP_STOP_GRADIENT] = {build_copy, EVERY, AS_FIRST},
+    [OP_DROPOUT] = {build_dropout, F32, AS_FIRST},
+    [OP_CROSS_ENTROPY] = {build_cross_entropy, F32, NUMBERS},
+
+    [OP_BROADCAST] = {build_broadcast, EVERY, AS_FIRST},
+    [OP_SUM_TO] = {build_sum_to, F32, AS_FIRST},
+    [OP_PAD] = {build_pad, EVERY, AS_FIRST},
+    [OP_LINEAR_GRAD] = {build_linear_grad, F32, AS_FIRST},
+    [OP_LINEAR_GRAD_WEIGHT] = {build_linear_grad_weight, F32, AS_FIRST},
+    [OP_RELU_GRAD] = {build_map_grad, F32, AS_FIRST},
+    [OP_SILU_GRAD] = {build_map_grad, F32, AS_FIRST},
+    [OP_TANH_GRAD] = {build_map_grad, F32, AS_FIRST},
+    [OP_GELU_GRAD] = {build_map_grad, F32, AS_FIRST},
+    [OP_SOFTMAX_GRAD] = {build_softmax, F32, AS_FIRST},
+    [OP_LAYER_NORM_GRAD] = {build_norm_grad, F32, AS_FIRST},
+    [OP_LAYER_NORM_GRAD_WEIGHT] = {build_norm_grad_weight, F32, AS_FIRST},
+    [OP_RMS_NORM_GRAD] = {build_norm_grad, F32, AS_FIRST},
+    [OP_RMS_NORM_GRAD_WEIGHT] = {build_norm_grad_weight, F32, AS_FIRST},
+    [OP_EMBEDDING_GRAD] = {build_embedding_grad, F32, NUMBERS},
+    [OP_ATTENTION_GRAD] = {build_attention_grad, F32, AS_FIRST},
+    [OP_CROSS_ENTROPY_GRAD] = {build_cross_entropy_grad, F32, NUMBERS},
+
+    [OP_TALLY] = {build_tally, F32, NUMBERS | F64},
+    [OP_SQUARE_SUM] = {build_square_sum, F32, F64},
+    [OP_GRADIENT_SCALE] = {build_gradient_scale, F64, F32 | F64},
+    [OP_LEARNING_RATE] = {build_learning_rate, F64, AS_FIRST},
+    [OP_SGD] = {build_sgd, F32, F32 | F64},
+    [OP_ADAMW] = {build_adamw, F32, F32 | F64},
+    [OP_ASSIGN] = {build_assign, EVERY, AS_FIRST},
+};
+
+bool cuda_supports(const module *m, const op *o) {
+  if (!ops[o->kind].build) return false;
+  const op_builder operands = {.m = m, .o = o};
+  int first = 1 << operand_type(&operands, 0)->dtype;
+  int others = ops[o->kind].others == AS_FIRST ? first : ops[o->kind].others;
+  for (int i = 1; i < o->arg_count + o->result_count; i++)
+    if (!(others & 1 << operand_type(&operands, i)->dtype)) return false;
+  return ops[o->kind].first & first;
+}
+
+kernel cuda_prepare(cuda_device *d, const module *m, const op *o) {
+  if (!cuda_supports(m, o))
+    fail_at(d->base.arena->context, op_location(m, o),
+            "the cuda device has no kernel for %s with these types", describe_op(d->base.arena, m, o));
+  return build_launches(d, m, o, ops[o->kind].build);
+}

@@ -1,0 +1,128 @@
+#include <math.h>
+
+#include "ir/geometry.h"
+#include "runtime/cuda/kernels/attention.h"
+#include "runtime/cuda/kernels/embedding.h"
+#include "runtime/cuda/kernels/rows.h"
+#include "runtime/cuda/ops.h"
+
+static int64_t width_of(const type *t) { return t->dims[t->rank - 1]; }
+static int64_t row_count(const type *t) { return type_extent(t, 0, t->rank - 1); }
+
+void build_softmax(op_builder *b) {
+  const type *y = output_type(b);
+  int axis = op_axis(b->o, y);
+  softmax_settings softmax = {.width = y->dims[axis], .stride = type_extent(y, axis + 1, y->rank)};
+  softmax.rows = type_extent(y, 0, axis) * softmax.stride;
+  grid shape = softmax.stride == 1 ? block_each(softmax.rows, softmax.width) : thread_each(softmax.rows);
+  if (b->o->kind == OP_SOFTMAX)
+    ADD_KERNEL(b, softmax_kernel, shape, softmax);
+  else
+    ADD_KERNEL(b, softmax_grad_kernel, shape, softmax);
+}
+
+static norm_settings norm_of(const op_builder *b, op_kind centered) {
+  const type *x = operand_type(b, 0);
+  return (norm_settings){row_count(x), width_of(x), (float)op_float(b->o, "eps"), b->o->kind == centered};
+}
+
+void build_norm(op_builder *b) {
+  norm_settings norm = norm_of(b, OP_LAYER_NORM);
+  ADD_KERNEL(b, norm_kernel, block_each(norm.rows, norm.width), norm);
+}
+
+void build_norm_grad(op_builder *b) {
+  norm_settings norm = norm_of(b, OP_LAYER_NORM_GRAD);
+  ADD_KERNEL(b, norm_grad_kernel, block_each(norm.rows, norm.width), norm);
+}
+
+void build_norm_grad_weight(op_builder *b) {
+  norm_settings norm = norm_of(b, OP_LAYER_NORM_GRAD_WEIGHT);
+  int64_t moments_bytes = norm.rows * (int64_t)sizeof(row_moments);
+  reserve_workspace(b, moments_bytes);
+  ADD_KERNEL(b, moments_kernel, block_each(norm.rows, norm.width), norm);
+  add_normalized_sum(b, moments_bytes);
+}
+
+static embedding_settings embedding_of(op_builder *b, const type *table) {
+  const type *ids = operand_type(b, 1);
+  return (embedding_settings){.lookups = type_count(ids),
+                              .rows = table->dims[0],
+                              .width = table->dims[1],
+                              .ids = element_of(ids),
+                              .check = add_index_check(b, 1, "id", "table's rows", table->dims[0])};
+}
+
+void build_embedding(op_builder *b) {
+  embedding_settings lookup = embedding_of(b, operand_type(b, 0));
+  ADD_KERNEL(b, embedding_kernel, block_each(lookup.lookups, lookup.width), lookup);
+}
+
+void build_embedding_grad(op_builder *b) {
+  enum { MAX_OWNERS = 512 }; /* each reads all the ids */
+  embedding_settings lookup = embedding_of(b, output_type(b));
+  lookup.owners = 1;
+  while (lookup.owners < MAX_OWNERS && lookup.owners < lookup.rows && 4 * lookup.owners < lookup.lookups)
+    lookup.owners *= 2;
+  add_fill(b, 0);
+  int64_t strips = (lookup.width + EMBEDDING_STRIP - 1) / EMBEDDING_STRIP;
+  ADD_KERNEL(b, embedding_grad_kernel, ((grid){strips * lookup.owners, WARP}), lookup);
+}
+
+/* q is the argument at `first`, and k the next. */
+static attention_settings attention_of(const op_builder *b, int first) {
+  const type *q = operand_type(b, first);
+  int64_t heads = op_int(b->o, "heads"), depth = q->dims[2] / heads;
+  return (attention_settings){.batch = q->dims[0],
+                              .heads = heads,
+                              .queries = q->dims[1],
+                              .keys = operand_type(b, first + 1)->dims[1],
+                              .depth = depth,
+                              .scale = (float)(1 / sqrt((double)depth)),
+                              .causal = op_bool(b->o, "causal")};
+}
+
+static grid tile_each(const attention_settings *s, int64_t rows, int64_t columns) {
+  int64_t down = (rows + ATTENTION_TILE - 1) / ATTENTION_TILE,
+          across = (columns + ATTENTION_TILE - 1) / ATTENTION_TILE;
+  return (grid){s->batch * s->heads * down * across, BLOCK};
+}
+
+void build_attention(op_builder *b) {
+  attention_settings s = attention_of(b, 0);
+  if (s.keys == 0)
+    add_fill(b, 0);
+  else
+    ADD_KERNEL(b, attention_kernel, tile_each(&s, s.queries, s.depth), s);
+}
+
+void build_attention_grad(op_builder *b) {
+  attention_settings s = attention_of(b, 1);
+  reserve_workspace(b, s.batch * s.heads * s.queries * (int64_t)sizeof(query_summary));
+  ADD_KERNEL(b, attention_summary_kernel, tile_each(&s, s.queries, 1), s);
+  ADD_KERNEL(b, attention_query_grad_kernel, tile_each(&s, s.queries, s.depth), s);
+  ADD_KERNEL(b, attention_key_value_grad_kernel, tile_each(&s, s.keys, s.depth), s);
+}
+
+/* The logits are the argument at `first`, and the labels the next. */
+static loss_settings loss_of(op_builder *b, int first) {
+  const type *logits = operand_type(b, first);
+  return (loss_settings){.rows = row_count(logits),
+                         .classes = width_of(logits),
+                         .ignore_index = op_int(b->o, "ignore_index"),
+                         .labels = element_of(operand_type(b, first + 1)),
+                         .check = add_index_check(b, first + 1, "label", "classes", width_of(logits))};
+}
+
+void build_cross_entropy(op_builder *b) {
+  loss_settings loss = loss_of(b, 0);
+  loss.count = element_of(output_type(b));
+  reserve_workspace(b, loss.rows * (int64_t)sizeof(float));
+  ADD_KERNEL(b, row_losses_kernel, block_each(loss.rows, loss.classes), loss);
+  ADD_KERNEL(b, total_loss_kernel, block_each(1, loss.rows), loss);
+}
+
+void build_cross_entropy_grad(op_builder *b) {
+  loss_settings loss = loss_of(b, 1);
+  ADD_KERNEL(b, loss_grad_kernel, block_each(loss.rows, loss.classes), loss);
+}

@@ -1,0 +1,59 @@
+#include <string.h>
+
+#include "runtime/cuda/kernels/movement.h"
+#include "runtime/cuda/kernels/training.h"
+#include "runtime/cuda/ops.h"
+#include "runtime/learning_rate.h"
+
+void build_tally(op_builder *b) {
+  tally_settings tally = {element_of(operand_type(b, 0)), element_of(operand_type(b, 1))};
+  ADD_KERNEL(b, tally_kernel, thread_each(1), tally);
+}
+
+void build_gradient_scale(op_builder *b) {
+  const attr *order = op_attr(b->o, "order");
+  gradient_scale_settings scale = {.clips = order != NULL, .clip_norm = op_float(b->o, "clip_norm")};
+  if (order) {
+    int64_t *positions = arena_alloc(b->arena, (size_t)order->count, sizeof *positions);
+    for (int i = 0; i < order->count; i++) positions[i] = order->items[i].integer;
+    scale.squares = order->count;
+    scale.order = cuda_constant(b->device, positions, (size_t)order->count * sizeof *positions);
+  }
+  ADD_KERNEL(b, gradient_scale_kernel, thread_each(1), scale);
+}
+
+static void set_rate(void *settings, const void *schedule, const kernel_call *call) {
+  double rate = rate_at(schedule, call->step);
+  memcpy(&((fill_settings *)settings)->bits, &rate, sizeof rate);
+}
+
+void build_learning_rate(op_builder *b) {
+  rate_schedule schedule = rate_schedule_of(b->o);
+  cuda_launch *launch = add_fill(b, 0);
+  launch->adjust = set_rate;
+  launch->rule = arena_copy(b->arena, &schedule, 1, sizeof schedule);
+}
+
+void build_sgd(op_builder *b) {
+  sgd_settings sgd = {.count = type_count(operand_type(b, 0)),
+                      .momentum = (float)op_float(b->o, "momentum"),
+                      .weight_decay = (float)op_float(b->o, "weight_decay"),
+                      .has_velocity = b->o->arg_count == 5};
+  ADD_KERNEL(b, sgd_kernel, thread_each(sgd.count), sgd);
+}
+
+static void correct_bias(void *settings, const void *rule, const kernel_call *call) {
+  (void)rule;
+  adamw_settings *adamw = settings;
+  adamw->mean_correction = 1 - pow(adamw->beta1, (double)call->step);
+  adamw->root_variance_correction = sqrt(1 - pow(adamw->beta2, (double)call->step));
+}
+
+void build_adamw(op_builder *b) {
+  adamw_settings adamw = {.count = type_count(operand_type(b, 0)),
+                          .beta1 = op_float(b->o, "beta1"),
+                          .beta2 = op_float(b->o, "beta2"),
+                          .eps = op_float(b->o, "eps"),
+                          .weight_decay = op_float(b->o, "weight_decay")};
+  ADD_KERNEL(b, adamw_kernel, thread_each(adamw.count), adamw)->adjust = correct_bias;
+}

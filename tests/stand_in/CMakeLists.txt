@@ -1,0 +1,32 @@
+# A stand-in for GPUs, and the project's own modules linked against it, all in the build's stand-in/ folder.
+set(folder ${PROJECT_BINARY_DIR}/stand-in)
+
+add_library(stand-in SHARED engine.c memory.c)
+find_package(Threads REQUIRED)
+target_link_libraries(stand-in PRIVATE Threads::Threads m)
+set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+add_to_gpu_target(stand-in)
+
+if(PIPESPLIT_HAS_CUDA)
+  target_sources(stand-in PRIVATE cuda_runtime.c cublas.c fibres.c)
+  target_include_directories(stand-in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  # The sanitizers would take a switch of stacks for a fault.
+  set_source_files_properties(fibres.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+  set(flags -x c++ -std=c++17 -O2 -g1 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -ffp-contract=off -Wall -Wextra
+    -I${PROJECT_SOURCE_DIR} -include ${CMAKE_CURRENT_SOURCE_DIR}/cuda_on_host.cuh)
+  if(PIPESPLIT_SANITIZE)
+    list(APPEND flags -O1 -fsanitize=${PIPESPLIT_SANITIZE} -fno-sanitize-recover=all)
+  endif()
+  # The kernels need no C++ library, and wherever nvcc works, the C compiler can compile C++.
+  file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/*.cu)
+  foreach(kernel IN LISTS kernels)
+    get_filename_component(name ${kernel} NAME)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Compiling ${name} for the host" VERBATIM
+      COMMAND ${CMAKE_C_COMPILER} ${flags} -MD -MF ${object}.d -c ${kernel} -o ${object})
+    list(APPEND objects ${object})
+  endforeach()
+  add_gpu_module(stand-in-cuda cuda ${folder} ${objects})
+  target_link_libraries(stand-in-cuda PRIVATE cuda-host stand-in)
+endif()

@@ -1,0 +1,210 @@
+/* The part of the CUDA runtime that pipesplit calls, declared by the toolkit's own header.
+ * $STAND_IN_GPUS is the count of GPUs, and $STAND_IN_DRIVER the driver's version. */
+#pragma GCC visibility push(default)
+#include <cuda_runtime_api.h>
+#pragma GCC visibility pop
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cuda/kernels/kernel.h"
+#include "tests/stand_in/fibres.h"
+#include "tests/stand_in/memory.h"
+
+enum { MAX_KERNELS = 256, MAX_SETTINGS = 4096 - sizeof(kernel_buffers) };
+
+static _Thread_local int current_gpu;
+
+const char *cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the stand-in";
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+  *version = (int)stand_in_setting("STAND_IN_DRIVER", CUDART_VERSION);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+  if (stand_in_setting("STAND_IN_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000)
+    return cudaErrorInsufficientDriver;
+  *count = (int)stand_in_setting("STAND_IN_GPUS", 8);
+  return *count ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaSetDevice(int gpu) {
+  if (gpu < 0 || gpu >= stand_in_setting("STAND_IN_GPUS", 8)) return cudaErrorInvalidDevice;
+  current_gpu = gpu;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *gpu) {
+  *gpu = current_gpu;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int gpu) {
+  (void)gpu;
+  *properties = (struct cudaDeviceProp){
+      .name = "stand-in", .major = (int)stand_in_setting("STAND_IN_CAPABILITY", 9), .multiProcessorCount = 1};
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+  memory_usage(free_bytes, total_bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **address, size_t bytes) {
+  return (*address = memory_allocate(MEMORY_DEVICE, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
+  if (flags != cudaHostAllocDefault) violation("cudaHostAlloc: flags are not modelled");
+  return (*address = memory_allocate(MEMORY_PINNED, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void *address) {
+  memory_free(MEMORY_DEVICE, address);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void *address) {
+  memory_free(MEMORY_PINNED, address);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t s) {
+  if (kind != cudaMemcpyDefault) violation("cudaMemcpyAsync: only cudaMemcpyDefault is modelled");
+  memory_copy(stream_of(s), to, from, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *address, int byte, size_t bytes, cudaStream_t s) {
+  memory_set(stream_of(s), address, byte, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *s, unsigned flags) {
+  if (flags != cudaStreamNonBlocking) violation("streams that follow the default one are not modelled");
+  *s = (cudaStream_t)stream_new();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t s) {
+  stream_destroy(stream_of(s));
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t s) {
+  mark_wait(stream_end(stream_of(s)));
+  return cudaSuccess;
+}
+
+struct CUevent_st {
+  mark recorded;
+};
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+  (void)flags;
+  *event = zeroed(sizeof **event);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  free(event);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t s) {
+  event->recorded = stream_end(stream_of(s));
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return mark_reached(event->recorded) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (!is_dropped("cudaEventSynchronize")) mark_wait(event->recorded);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t s, cudaEvent_t event, unsigned flags) {
+  if (flags != 0) return cudaErrorInvalidValue;
+  if (!is_dropped("cudaStreamWaitEvent")) stream_follow(stream_of(s), event->recorded);
+  return cudaSuccess;
+}
+
+typedef struct known_kernel {
+  const void *function;
+  const char *name;
+  kernel_caller *call;
+  size_t settings_size;
+  atomic_uint launches;
+} known_kernel;
+
+static known_kernel kernels[MAX_KERNELS];
+static int kernel_count;
+
+void register_kernel(const void *function, const char *name, kernel_caller *call, size_t settings_size) {
+  if (kernel_count == MAX_KERNELS || settings_size > MAX_SETTINGS) violation("%s does not fit", name);
+  kernels[kernel_count++] = (known_kernel){function, name, call, settings_size, 0};
+}
+
+static known_kernel *kernel_at(const void *function) {
+  for (int i = 0; i < kernel_count; i++)
+    if (kernels[i].function == function) return &kernels[i];
+  return NULL;
+}
+
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
+  *attributes = (struct cudaFuncAttributes){.maxThreadsPerBlock = BLOCK};
+  return kernel_at(function) ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+}
+
+typedef struct launched {
+  work base;
+  kernel_run run;
+  kernel_buffers buffers;
+  void *settings[];
+} launched;
+
+static progress advance_kernel(work *self) {
+  run_kernel(&((launched *)self)->run);
+  return PROGRESS_DONE;
+}
+
+/* Gives the kernel addresses that it can read. In the settings, whatever looks like a device address is one.
+ */
+static void translate(launched *l, size_t settings_size) {
+  const char *name = l->run.name;
+  for (int i = 0; i < MAX_BUFFERS; i++)
+    if (l->buffers.data[i]) l->buffers.data[i] = device_bytes(l->buffers.data[i], 0, name);
+  l->buffers.workspace = device_bytes(l->buffers.workspace, 0, name);
+  l->buffers.fault = device_bytes(l->buffers.fault, sizeof *l->buffers.fault, name);
+  for (size_t i = 0; i < settings_size / sizeof(void *); i++)
+    if ((uintptr_t)l->settings[i] > UINT32_MAX && memory_kind_of(l->settings[i]) == MEMORY_DEVICE)
+      l->settings[i] = device_bytes(l->settings[i], 0, name);
+}
+
+cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t s) {
+  known_kernel *k = kernel_at(function);
+  if (!k) return cudaErrorInvalidDeviceFunction;
+  if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > BLOCK)
+    return cudaErrorInvalidConfiguration;
+  if (grid.y * grid.z * block.y * block.z != 1 || block.x % WARP || shared_bytes)
+    violation("%s: only whole warps, one dimension and static shared memory are modelled", k->name);
+  launched *l = zeroed(sizeof *l + k->settings_size);
+  bool backwards = (k->launches++ + stand_in_setting("STAND_IN_SEED", 0)) % 2;
+  l->base.advance = advance_kernel;
+  l->run = (kernel_run){k->name, k->call, &l->buffers, l->settings, grid.x, block.x, backwards};
+  memcpy(&l->buffers, arguments[0], sizeof l->buffers);
+  memcpy(l->settings, arguments[1], k->settings_size);
+  translate(l, k->settings_size);
+  stream_add(stream_of(s), &l->base);
+  return cudaSuccess;
+}

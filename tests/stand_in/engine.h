@@ -1,0 +1,53 @@
+/* The stand-in's accelerator: streams and events, run by one thread as late and as far out of step as they
+ * allow.
+ *
+ * Nothing runs until the host asks after it, or has launched nothing for a moment. Then the streams get
+ * seeded priorities, and the first goes as far as it can. So work that no event orders runs in the wrong
+ * order about every other time. $STAND_IN_SEED is the seed. */
+#ifndef TESTS_STAND_IN_ENGINE_H
+#define TESTS_STAND_IN_ENGINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdnoreturn.h>
+
+/* Ends the process: the caller has broken a rule of the real library. */
+noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void *zeroed(size_t bytes) __attribute__((returns_nonnull));
+long stand_in_setting(const char *name, long fallback);
+/* Whether this is the call that $STAND_IN_DROP names, which then does nothing: as if its caller had left it
+ * out. */
+bool is_dropped(const char *call);
+void nap(long microseconds);
+
+typedef enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE } progress;
+
+/* Each kind of work starts with this. The engine frees it once it is done. */
+typedef struct work {
+  progress (*advance)(struct work *self);
+  struct work *next;
+} work;
+
+typedef struct stream stream;
+
+/* A point in a stream; reached from the start where it has none. */
+typedef struct mark {
+  stream *stream;
+  uint64_t position;
+} mark;
+
+stream *stream_new(void);
+void stream_destroy(stream *s);
+/* Refuses the default stream, and one that has been destroyed. */
+stream *stream_of(void *handle);
+/* Blocks while the stream is full, as a real one does. */
+mark stream_add(stream *s, work *w);
+mark stream_end(stream *s);
+void stream_follow(stream *s, mark m);
+
+bool mark_reached(mark m);
+void mark_wait(mark m);
+void wait_for_all_streams(void);
+
+#endif
