@@ -1,5 +1,6 @@
 /* Reads plans from JSON. It checks their form and ranges; what they mean is the verifier's matter. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "grammar/read.h"
@@ -61,10 +62,16 @@ static plan_header read_header(const json_document *d) {
   return h;
 }
 
-static job_type read_job_type(const json_document *d, const cJSON *object) {
+/* Such as "forward", or "forward(chunk0)". */
+static job read_job_type(const json_document *d, const cJSON *object) {
   const cJSON *name = json_need(d, object, "type");
-  job_type found = job_type_named(json_string(d, name));
-  if (found == JOB_TYPE_COUNT) json_fail(d, name, "there is no job type \"%.100s\"", name->valuestring);
+  const char *text = json_string(d, name), *cut = strstr(text, "(chunk");
+  job found = {.type = job_type_named(cut ? arena_string(d->arena, text, (size_t)(cut - text)) : text)};
+  long number = cut ? strtol(cut + strlen("(chunk"), NULL, 10) : -1;
+  if (number >= 0 && number < MAX_OPS && (found.type == JOB_FORWARD || found.type == JOB_BACKWARD))
+    found.piece = (int)number + 1;
+  if (found.type == JOB_TYPE_COUNT || strcmp(text, job_piece_name(d->arena, found.type, found.piece)) != 0)
+    json_fail(d, name, "there is no job type \"%.100s\"", name->valuestring);
   return found;
 }
 
@@ -80,7 +87,7 @@ static void read_rank(ps_plan *plan, const json_document *d, const cJSON *object
     *owner = rank->rank;
   }
   cJSON_ArrayForEach(item, jobs) {
-    job added = {.type = read_job_type(d, item)};
+    job added = read_job_type(d, item);
     added.stage = int_field(d, item, "stage", 0, plan->stage_count - 1);
     added.micro_batch = int_field(d, item, "micro_batch_id", 0, plan->layout.micro_batches - 1);
     job_list_add(plan->arena, &rank->jobs, added);
@@ -119,12 +126,18 @@ static void check_inputs(const json_document *d, const cJSON *inputs, const modu
 }
 
 static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON *object) {
-  sub_program program = {.type = read_job_type(d, object)};
+  job named = read_job_type(d, object);
+  sub_program program = {.type = named.type, .piece = named.piece};
   program.stage = int_field(d, object, "stage", 0, plan->stage_count - 1);
-  const char *what = arena_format(d->arena, "%s of stage %d", job_type_name(program.type), program.stage);
+  const char *what = arena_format(d->arena, "%s of stage %d",
+                                  job_piece_name(d->arena, program.type, program.piece), program.stage);
   if (plan->stage_rank[program.stage] < 0) json_fail(d, object, "%s: no rank has that stage", what);
-  if (plan_program_index(plan, (job){.type = program.type, .stage = program.stage}) >= 0)
+  int at = program.stage * JOB_TYPE_COUNT + (int)program.type, pieces = plan->piece_count[at];
+  int latest = plan->ranks[plan->stage_rank[program.stage]].program_count - 1;
+  if (plan->program_at[at] >= 0 && (!pieces || program.piece <= pieces))
     json_fail(d, object, "%s is given twice", what);
+  if (program.piece > 1 && (program.piece != pieces + 1 || plan->program_at[at] + pieces - 1 != latest))
+    json_fail(d, object, "%s must follow the piece before it", what);
   program.body = read_program(plan->arena, embedded_text(plan, d, json_need(d, object, "text"), what));
   if (plan->kind == PLAN_OF_PROGRAM && program.body->dialect != &native_dialect)
     json_fail(d, object, "%s: only a per-rank plan may hold a %s program", what, program.body->dialect->name);

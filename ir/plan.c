@@ -42,6 +42,7 @@ void plan_set_size(ps_plan *plan, int stage_count, int rank_count) {
   plan->stage_count = stage_count;
   plan->stage_rank = arena_ints(plan->arena, (size_t)stage_count, -1);
   plan->program_at = arena_ints(plan->arena, (size_t)stage_count * JOB_TYPE_COUNT, -1);
+  plan->piece_count = arena_ints(plan->arena, (size_t)stage_count * JOB_TYPE_COUNT, 0);
   plan->rank_count = rank_count;
   plan->ranks = arena_alloc(plan->arena, (size_t)rank_count, sizeof *plan->ranks);
   for (int r = 0; r < rank_count; r++) plan->ranks[r] = (rank_plan){.rank = r, .peak_bytes = -1};
@@ -58,7 +59,9 @@ void job_list_add(arena *a, job_list *jobs, job added) {
 
 void plan_add_program(ps_plan *plan, rank_plan *rank, sub_program added) {
   rank->programs = arena_grow(plan->arena, rank->programs, (size_t)rank->program_count, sizeof added);
-  plan->program_at[added.stage * JOB_TYPE_COUNT + (int)added.type] = rank->program_count;
+  int at = added.stage * JOB_TYPE_COUNT + (int)added.type;
+  if (added.piece <= 1) plan->program_at[at] = rank->program_count;
+  plan->piece_count[at] = added.piece;
   rank->programs[rank->program_count++] = added;
 }
 
@@ -97,6 +100,10 @@ const char *job_type_name(job_type type) {
   return names[type];
 }
 
+const char *job_piece_name(arena *a, job_type type, int piece) {
+  return piece ? arena_format(a, "%s(chunk%d)", job_type_name(type), piece - 1) : job_type_name(type);
+}
+
 job_type job_type_named(const char *name) {
   job_type type = 0;
   while (type < JOB_TYPE_COUNT && strcmp(job_type_name(type), name) != 0) type++;
@@ -105,5 +112,6 @@ job_type job_type_named(const char *name) {
 
 const char *describe_job(arena *a, job j) {
   if (j.type == JOB_OPT) return "opt";
-  return arena_format(a, "%s (stage %d, micro-batch %d)", job_type_name(j.type), j.stage, j.micro_batch);
+  return arena_format(a, "%s (stage %d, micro-batch %d)", job_piece_name(a, j.type, j.piece), j.stage,
+                      j.micro_batch);
 }

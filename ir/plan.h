@@ -22,6 +22,7 @@ typedef enum job_type {
 typedef struct job {
   job_type type;
   int stage, micro_batch;
+  int piece; /* 0; or, where its sub-program is cut for overlap, which piece it runs, from 1 */
 } job;
 
 typedef struct job_list {
@@ -34,6 +35,7 @@ typedef struct job_list {
 typedef struct sub_program {
   int stage;
   job_type type;
+  int piece; /* as in a job; the pieces of one sub-program follow each other */
   module *body;
   int *source_ops; /* in a PLAN_OF_RANKS: which of the source program's ops it holds */
   int source_op_count;
@@ -76,6 +78,7 @@ struct ps_plan {
   const module *source_module; /* what it was compiled from; or NULL */
   const source *source_text;   /* the same, in a plan that was read; or NULL */
   int *program_at;             /* [stage * JOB_TYPE_COUNT + type]: an index into its rank's programs, or -1 */
+  int *piece_count;            /* likewise: how many pieces that sub-program is cut into, or 0 */
 };
 
 /* Checks a caller's layout, which may be NULL, and fills in its defaults; but `chunks` may stay 0. */
@@ -92,13 +95,17 @@ void plan_add_program(ps_plan *plan, rank_plan *rank, sub_program added);
 void rank_add_external(ps_plan *plan, rank_plan *rank, const char *name);
 /* The job's index in its rank's programs, or -1. */
 static inline int plan_program_index(const ps_plan *plan, job j) {
-  return plan->program_at[j.stage * JOB_TYPE_COUNT + (int)j.type];
+  int at = j.stage * JOB_TYPE_COUNT + (int)j.type, pieces = plan->piece_count[at];
+  if (!j.piece) return pieces ? -1 : plan->program_at[at];
+  return j.piece > pieces ? -1 : plan->program_at[at] + j.piece - 1;
 }
 /* The job types that occur, as bits, on each stage. */
 unsigned *plan_job_types(arena *a, const ps_plan *plan);
 unsigned *rank_job_types(arena *a, const ps_plan *plan, const rank_plan *rank);
 
 const char *job_type_name(job_type type);
+/* With its piece, if any: "forward(chunk0)". */
+const char *job_piece_name(arena *a, job_type type, int piece);
 /* JOB_TYPE_COUNT where unknown. */
 job_type job_type_named(const char *name);
 static inline bool job_is_message(job_type type) {

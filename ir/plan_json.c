@@ -6,7 +6,7 @@
 
 static void write_job(writer *out, job j) {
   write_text(out, "{\"type\": \"");
-  write_text(out, job_type_name(j.type));
+  write_text(out, job_piece_name(out->arena, j.type, j.piece));
   write_text(out, "\", \"stage\": ");
   write_int(out, j.stage);
   write_text(out, ", \"micro_batch_id\": ");
@@ -46,7 +46,7 @@ static void write_module(writer *out, const module *m) {
 static void write_program(writer *out, const ps_plan *plan, const sub_program *program) {
   const module *m = program->body;
   write_format(out, "{\"stage\": %d, \"type\": \"%s\", \"inputs\": [", program->stage,
-               job_type_name(program->type));
+               job_piece_name(out->arena, program->type, program->piece));
   for (int i = 0, listed = 0; i < m->op_count; i++) {
     if (!(m->ops[i].traits & TRAIT_TAKES)) continue;
     if (listed++) write_text(out, ", ");

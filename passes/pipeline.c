@@ -34,7 +34,7 @@ pipeline *pipeline_of_plan(arena *a, const ps_plan *plan) {
 }
 
 void add_job(pipeline *p, job_type type, int stage, int micro_batch) {
-  job_list_add(p->arena, &p->jobs[p->stage_rank[stage]], (job){type, stage, micro_batch});
+  job_list_add(p->arena, &p->jobs[p->stage_rank[stage]], (job){type, stage, micro_batch, 0});
 }
 
 void add_opt_jobs(pipeline *p) {

@@ -42,7 +42,7 @@ static void post(streams *s, job message) {
 /* Where a stage lists no jobs of the message's type, the compute job holds the message. */
 static void post_if_held(streams *s, job computing, job_type type) {
   if (!(s->job_types[computing.stage] & 1U << type))
-    post(s, (job){type, computing.stage, computing.micro_batch});
+    post(s, (job){type, computing.stage, computing.micro_batch, 0});
 }
 
 static bool run_job(streams *s, stream_rank *r, job j) {

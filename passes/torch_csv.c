@@ -91,7 +91,7 @@ static void read_cell(csv_reader *r, const char *cell, size_t length) {
     refuse_cell(r, cell, length,
                 "is not an action. A cell holds a stage, then F, B, I or W, then a micro-batch, as in 2F5; "
                 "the file has no titles");
-  add_action(r, (job){type, stage, micro_batch}, cell, length);
+  add_action(r, (job){type, stage, micro_batch, 0}, cell, length);
 }
 
 pipeline *read_torch_csv(arena *a, const char *path) {

@@ -32,7 +32,7 @@ static void check_row(const written *w, int rank) {
     unsigned char *has = &w->has[j.stage * w->p->micro_batches + j.micro_batch];
     if (*has & work_of(j.type))
       refuse_job(w, rank, i, "repeats work that is earlier in its row; keep one of the two");
-    job needed = {j.type == JOB_BACKWARD_W ? JOB_BACKWARD_B : JOB_FORWARD, j.stage, j.micro_batch};
+    job needed = {j.type == JOB_BACKWARD_W ? JOB_BACKWARD_B : JOB_FORWARD, j.stage, j.micro_batch, 0};
     if (j.type != JOB_FORWARD && !(*has & work_of(needed.type)))
       refuse_job(w, rank, i,
                  arena_format(w->p->arena, "needs %s earlier in its row", torch_action(w->p->arena, needed)));
@@ -48,7 +48,10 @@ static void check_complete(const written *w, int stage) {
   for (int i = 0; i < w->p->micro_batches; i++) {
     unsigned has = w->has[stage * w->p->micro_batches + i];
     if (has & HAS_WEIGHT_GRADIENT) continue;
-    job missing = {!has ? JOB_FORWARD : has & HAS_INPUT_GRADIENT ? JOB_BACKWARD_W : JOB_BACKWARD, stage, i};
+    job missing = {!has                       ? JOB_FORWARD
+                   : has & HAS_INPUT_GRADIENT ? JOB_BACKWARD_W
+                                              : JOB_BACKWARD,
+                   stage, i, 0};
     fail_at(w->p->arena->context, location_of_offset(w->text, (size_t)w->offsets[rank][0]),
             "%s is missing from this row; each stage runs micro-batches 0 to %d", describe_action(w, missing),
             w->p->micro_batches - 1);

@@ -7,10 +7,15 @@ typedef struct job_check {
   const rank_plan *rank;
   const unsigned *types; /* for each stage, the job types that it has */
   int **positions;       /* [stage][micro_batch * JOB_TYPE_COUNT + type]; -1 where there is no such job */
+  int **starts;          /* likewise. Of a job that is cut, this is its first piece, and the above its last */
 } job_check;
 
 static int *position_of(const job_check *c, job j) {
   return &c->positions[j.stage][j.micro_batch * JOB_TYPE_COUNT + (int)j.type];
+}
+
+static int *start_of(const job_check *c, job j) {
+  return &c->starts[j.stage][j.micro_batch * JOB_TYPE_COUNT + (int)j.type];
 }
 
 static bool is_listed(const job_check *c, job j) { return *position_of(c, j) >= 0; }
@@ -24,6 +29,10 @@ static job retyped(job j, job_type other) {
   return j;
 }
 
+static int latest_piece(const job_check *c, job j) {
+  return is_listed(c, j) ? c->rank->jobs.items[*position_of(c, j)].piece : 0;
+}
+
 static void record_positions(const job_check *c) {
   const job_list *jobs = &c->rank->jobs;
   for (int i = 0; i < jobs->count; i++) {
@@ -31,21 +40,26 @@ static void record_positions(const job_check *c) {
     const char *fault = NULL;
     if (!is_own(c, j.stage))
       fault = "belongs to a stage of another rank";
-    else if (is_listed(c, j))
+    else if (is_listed(c, j) && j.piece <= latest_piece(c, j))
       fault = "is listed twice";
+    else if (j.piece > latest_piece(c, j) + 1)
+      fault = "comes before the piece that precedes it";
     else if (j.type == JOB_OPT && (i + 1 < jobs->count || j.micro_batch != 0))
       fault = "must be the last job, with micro-batch 0, so that it sees every gradient";
-    else if (c->plan->kind != PLAN_OF_JOBS && plan_program_index(c->plan, j) < 0)
+    else if ((c->plan->kind != PLAN_OF_JOBS || j.piece) && plan_program_index(c->plan, j) < 0)
       fault = "has no sub-program";
     if (fault) refute(c->scratch, c->rank, "job %d, %s, %s", i, describe_job(c->scratch, j), fault);
     *position_of(c, j) = i;
+    if (j.piece <= 1) *start_of(c, j) = i;
   }
   if (!jobs->count || jobs->items[jobs->count - 1].type != JOB_OPT)
     refute(c->scratch, c->rank, "the job list must end with opt");
 }
 
 static void need_listed(const job_check *c, job j) {
-  if (!is_listed(c, j)) refute(c->scratch, c->rank, "%s is missing", describe_job(c->scratch, j));
+  j.piece = c->plan->piece_count[j.stage * JOB_TYPE_COUNT + (int)j.type];
+  if (!is_listed(c, j) || latest_piece(c, j) != j.piece)
+    refute(c->scratch, c->rank, "%s is missing", describe_job(c->scratch, j));
 }
 
 static bool does_nothing(const job_check *c, job j) {
@@ -57,11 +71,10 @@ static bool does_nothing(const job_check *c, job j) {
 }
 
 static void need_order(const job_check *c, job first, job second) {
-  if (!is_listed(c, first) || !is_listed(c, second) || *position_of(c, first) < *position_of(c, second))
-    return;
+  if (!is_listed(c, first) || !is_listed(c, second) || *position_of(c, first) < *start_of(c, second)) return;
   if (does_nothing(c, first) || does_nothing(c, second)) return;
   refute(c->scratch, c->rank, "job %d, %s, comes before job %d, %s, whose result it needs",
-         *position_of(c, second), describe_job(c->scratch, second), *position_of(c, first),
+         *start_of(c, second), describe_job(c->scratch, second), *position_of(c, first),
          describe_job(c->scratch, first));
 }
 
@@ -99,10 +112,14 @@ static void check_order(const job_check *c, job forward) {
 
 void verify_jobs(arena *scratch, const ps_plan *plan, const rank_plan *rank) {
   int micro_batches = plan->layout.micro_batches;
-  job_check c = {scratch, plan, rank, rank_job_types(scratch, plan, rank), NULL};
+  job_check c = {scratch, plan, rank, rank_job_types(scratch, plan, rank), NULL, NULL};
   c.positions = arena_alloc(scratch, (size_t)plan->stage_count, sizeof *c.positions);
-  for (int s = 0; s < plan->stage_count; s++)
-    if (is_own(&c, s)) c.positions[s] = arena_ints(scratch, (size_t)micro_batches * JOB_TYPE_COUNT, -1);
+  c.starts = arena_alloc(scratch, (size_t)plan->stage_count, sizeof *c.starts);
+  for (int s = 0; s < plan->stage_count; s++) {
+    if (!is_own(&c, s)) continue;
+    c.positions[s] = arena_ints(scratch, (size_t)micro_batches * JOB_TYPE_COUNT, -1);
+    c.starts[s] = arena_ints(scratch, (size_t)micro_batches * JOB_TYPE_COUNT, -1);
+  }
   record_positions(&c);
   for (int s = 0; s < plan->stage_count; s++) {
     for (int i = 0; is_own(&c, s) && i < micro_batches; i++) {

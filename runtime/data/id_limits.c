@@ -84,7 +84,7 @@ static void follow_module(walk *w, const module *m) {
 static void follow_stage(walk *w, const ps_plan *plan) {
   const rank_plan *rank = &plan->ranks[plan->stage_rank[w->stage]];
   for (int kind = JOB_SEND_FORWARD; kind >= JOB_RECV_FORWARD; kind--) {
-    int index = plan_program_index(plan, (job){(job_type)kind, w->stage, 0});
+    int index = plan_program_index(plan, (job){.type = (job_type)kind, .stage = w->stage});
     if (index >= 0) follow_module(w, rank->programs[index].body);
   }
 }
