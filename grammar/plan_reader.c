@@ -139,7 +139,7 @@ static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON 
   if (program.piece > 1 && (program.piece != pieces + 1 || plan->program_at[at] + pieces - 1 != latest))
     json_fail(d, object, "%s must follow the piece before it", what);
   program.body = read_program(plan->arena, embedded_text(plan, d, json_need(d, object, "text"), what));
-  if (plan->kind == PLAN_OF_PROGRAM && program.body->dialect != &native_dialect)
+  if (plan->kind == PLAN_OF_PROGRAM && !module_is_native(program.body))
     json_fail(d, object, "%s: only a per-rank plan may hold a %s program", what, program.body->dialect->name);
   check_inputs(d, list_field(d, object, "inputs"), program.body);
   const cJSON *source_ops = optional_list(d, object, "source_ops"), *item;

@@ -62,10 +62,17 @@ static size_t product(size_t count, size_t size) {
 arena *arena_new(arena *parent) {
   arena *a = context_reallocate(parent->context, NULL, sizeof *a);
   if (!a) fail_for_memory(parent, sizeof *a);
-  *a = (arena){.context = parent->context, .parent = parent, .next = parent->child};
+  *a = (arena){.context = parent->context};
+  arena_adopt(parent, a);
+  return a;
+}
+
+void arena_adopt(arena *parent, arena *a) {
+  arena_detach(a);
+  a->parent = parent;
+  a->next = parent->child;
   if (a->next) a->next->previous = a;
   parent->child = a;
-  return a;
 }
 
 void arena_detach(arena *a) {

@@ -24,6 +24,8 @@ void arena_free(arena *a);
 void arena_clear(arena *a);
 /* Takes the arena from its parent, so that it outlives the call that made it. */
 void arena_detach(arena *a);
+/* Moves the arena below another parent. */
+void arena_adopt(arena *parent, arena *a);
 
 /* Zeroed, and aligned for any scalar. */
 void *arena_alloc(arena *a, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -33,6 +33,7 @@ ps_context *ps_context_create(const ps_context_options *options) {
   ps_context *context = chosen.reallocate(chosen.user, NULL, sizeof *context);
   if (!context) return NULL;
   *context = (ps_context){.options = chosen, .c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)};
+  context->lasting.context = context;
   if (context->c_locale) return context;
   context_reallocate(context, context, 0);
   return NULL;
@@ -40,6 +41,7 @@ ps_context *ps_context_create(const ps_context_options *options) {
 
 void ps_context_destroy(ps_context *context) {
   if (!context) return;
+  arena_clear(&context->lasting);
   freelocale(context->c_locale);
   context_reallocate(context, context, 0);
 }

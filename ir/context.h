@@ -28,7 +28,9 @@ struct ps_context {
   ps_context_options options;
   trap *trap;
   locale_t c_locale;
-  int muted; /* while above 0, diagnostics skip the callback: for attempts that are allowed to fail */
+  int muted;     /* while above 0, diagnostics skip the callback: for attempts that are allowed to fail */
+  arena lasting; /* freed with the context */
+  struct registry_entry *registry; /* passes/registry.h */
   char error[8192];
 };
 

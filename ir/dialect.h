@@ -13,6 +13,7 @@ typedef struct message_address {
 
 typedef struct dialect {
   const char *name;
+  bool is_native;
   void (*print)(writer *out, const module *m);
   /* The name that an op with TRAIT_NAMED, TRAIT_KEEPS or TRAIT_TAKES gives its value outside the module. */
   const char *(*shared_name)(const module *m, const op *o);
@@ -29,5 +30,8 @@ typedef struct dialect {
 
 /* pipesplit's own text. */
 extern const dialect native_dialect;
+
+/* Never compare a dialect's address: the installed runtime library has a copy of this code. */
+static inline bool module_is_native(const module *m) { return m->dialect->is_native; }
 
 #endif

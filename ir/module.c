@@ -59,6 +59,7 @@ op op_like(op_kind kind, const op *like) {
   made.role = like->role;
   made.stage = like->stage;
   made.origin = like->origin;
+  made.extra = like->extra;
   made.line = like->line;
   made.column = like->column;
   return made;

@@ -22,7 +22,7 @@ typedef struct value {
 typedef struct op {
   const char *name;
   const attr *attrs;
-  const void *extra; /* the dialect's own, such as an op's regions; shared between modules */
+  const void *extra; /* the dialect's own, such as an op's regions, or in ours the host's handle */
   int first_arg, arg_count, first_result;
   int stage;  /* a mark in a source program; after `partition`, where the op runs */
   int origin; /* the source program's op that this one is, or was made for; or NO_OP */
@@ -43,6 +43,7 @@ typedef struct ps_module {
   int *args; /* values; another dialect's absent operand is NO_VALUE */
   int op_count, value_count, arg_count;
   const type *recent_types[64];
+  struct name_index *name_index; /* the public builder's; or NULL */
 } module;
 
 /* The module lives until `store` is freed, or until module_release. */
@@ -78,7 +79,7 @@ const type *module_type(module *m, const type *t);
 
 /* An op of this kind with no role, stage, origin or place, for the caller to fill in. */
 op op_blank(op_kind kind);
-/* An op of this kind with the role, stage, origin and place of `like`. */
+/* An op of this kind with the role, stage, origin, handle and place of `like`. */
 op op_like(op_kind kind, const op *like);
 
 /* Appends an op, unchecked and as yet with no results; module_add_result then gives it each. */

@@ -91,6 +91,7 @@ static message_address address(const module *m, const op *o) {
 
 const dialect native_dialect = {
     .name = "pipesplit",
+    .is_native = true,
     .print = print,
     .shared_name = shared_name,
     .persists = persists,

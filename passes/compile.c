@@ -26,7 +26,7 @@ static const op *find_rank_op(const module *m) {
 
 void require_forward_program(const module *m) {
   ps_context *context = module_context(m);
-  if (m->dialect != &native_dialect)
+  if (!module_is_native(m))
     fail_at(context, (location){.source = m->source}, "a %s program is one rank's; say which with --stage",
             m->dialect->name);
   const op *o = find_rank_op(m);
@@ -102,7 +102,7 @@ ps_status ps_plan_compile(const ps_module *m, const ps_layout *layout, ps_plan *
   *plan = NULL;
   if (TRAP(module_context(m), &t)) {
     /* With one rank, that rank's program is the whole program. */
-    bool is_one_ranks = m->dialect != &native_dialect || (find_rank_op(m) && !find_minimize(m));
+    bool is_one_ranks = !module_is_native(m) || (find_rank_op(m) && !find_minimize(m));
     bool alone = is_one_ranks && layout_read(&t.scratch, layout).pp == 1;
     *plan = alone ? compile_rank(&t.scratch, m, layout, 0) : compile_whole(&t.scratch, m, layout);
     arena_detach((*plan)->arena);

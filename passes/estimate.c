@@ -2,6 +2,7 @@
 
 #include "ir/geometry.h"
 #include "passes/gradient_flow.h"
+#include "passes/hints.h"
 
 static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1;
 
@@ -21,13 +22,18 @@ static double forward_time(const module *m, const op *o) {
   double bytes = 0;
   for (int k = o->kind == OP_EMBEDDING; k < o->arg_count; k++) bytes += bytes_of(arg_type(m, o, k));
   for (int k = 0; k < o->result_count; k++) bytes += bytes_of(result_type(m, o, k));
-  return MICROSECONDS_PER_OP + flops_of(m, o) / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
+  double work = flops_of(m, o) / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
+  return MICROSECONDS_PER_OP + op_hint(m, o, PS_HINT_FORWARD, work);
 }
 
 /* Each product costs as much again for each matrix that gets a gradient; any other op, once more in all. */
 static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
   op_costs costs = {.forward = forward_time(m, o)};
   if (!o->result_count || !flows[o->first_result]) return costs;
+  if (o->kind == OP_OPAQUE) { /* one op gives all its gradients */
+    costs.backward_b = op_hint(m, o, PS_HINT_BACKWARD, costs.forward);
+    return costs;
+  }
   bool is_product = flops_of(m, o) > 0;
   for (int k = 0; k < (is_product ? 2 : o->arg_count); k++) {
     int v = op_args(m, o)[k];
@@ -61,6 +67,7 @@ stage_costs *estimate_stages(arena *a, const module *m, int stage_count) {
       reach[o->first_result + k] = o->stage;
       stage->forward_memory += bytes_of(result_type(m, o, k));
     }
+    stage->forward_memory += op_hint(m, o, PS_HINT_BYTES, 0);
     stage->backward_b_memory = stage->backward_w_memory = -stage->forward_memory / 2;
     for (int k = 0; k < o->arg_count; k++) {
       int v = op_args(m, o)[k];

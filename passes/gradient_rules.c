@@ -228,7 +228,6 @@ static void of_opaque(backward_pass *b, int dy) {
   const type **types = arena_alloc(b->scratch, arg_count, sizeof *types);
   op_draft draft = {alike(b, OP_OPAQUE), args, 0, names, 0, types};
   draft.header.name = arena_format(b->m->store, "%s_grad", b->forward.name);
-  draft.header.extra = b->forward.extra;
   draft.header.traits |= TRAIT_GRADIENT;
   for (int i = 0; i < b->forward.arg_count; i++) {
     args[draft.arg_count++] = forward_arg(b, i);

@@ -36,6 +36,7 @@ static op for_parameter(const optimizer *o, int p, op header) {
   header.role = ROLE_OPTIMIZE;
   header.stage = owner_stage(o, p);
   header.origin = declared->origin;
+  header.extra = declared->extra;
   header.line = declared->line;
   header.column = declared->column;
   return header;

@@ -5,6 +5,7 @@
 
 #include "ir/writer.h"
 #include "passes/order_messages.h"
+#include "passes/registry.h"
 #include "passes/schedules/schedules.h"
 #include "passes/simulate.h"
 #include "passes/torch_csv.h"
@@ -14,11 +15,13 @@ static const char *list_names(arena *a, bool only_paddles) {
   for (const named_schedule *const *s = named_schedules; *s; s++)
     if (!only_paddles || (*s)->list_as_paddle)
       write_format(&names, "%s%s", names.length ? ", " : "", (*s)->name);
+  if (!only_paddles) write_registered_names(&names, ENTRY_SCHEDULE);
   return writer_text(&names);
 }
 
 static const named_schedule *need_named_schedule(arena *a, const char *name) {
   const named_schedule *schedule = find_named_schedule(name);
+  if (!schedule) schedule = find_registered_schedule(a->context, name);
   if (!schedule)
     fail(a->context, PS_ERROR_USAGE, "there is no schedule '%.200s'; choose %s, auto, or a FILE.csv", name,
          list_names(a, false));
@@ -164,11 +167,11 @@ static void fill_by_search(arena *a, ps_plan *plan, const pipeline *looped, cons
 }
 
 static void fill_by_name(arena *a, ps_plan *plan, pipeline *placed, const stage_costs *costs) {
-  const named_schedule *schedule = find_named_schedule(plan->layout.schedule);
+  const named_schedule *schedule = need_named_schedule(a, plan->layout.schedule);
   if (plan->kind == PLAN_OF_RANKS || schedule->keeps_paddle_messages) {
     fill_plan(plan, schedule_as_paddle(a, &plan->layout, plan->layout.split_backward), costs);
   } else {
-    schedule->list(placed);
+    schedule->list ? schedule->list(placed) : list_registered_schedule(schedule, placed);
     fill_with_messages(plan, placed, costs);
   }
   plan->layout.schedule = schedule->name;

@@ -22,7 +22,7 @@ const void *load_module(arena *a, const char *name, const char *symbol, const ch
   const char *own = own_folder(a);
   const char *folders[] = {secure_getenv("PIPESPLIT_MODULE_PATH"), own,
                            own ? arena_format(a, "%s/pipesplit", own) : NULL,
-                           own ? arena_format(a, "%s/../lib/pipesplit", own) : NULL};
+                           own ? arena_format(a, "%s/" MODULES_FROM_PROGRAM, own) : NULL};
   for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
     if (!folders[i]) continue;
     const char *path = arena_format(a, "%s/pipesplit-%s.so", folders[i], name);
