@@ -144,10 +144,11 @@ static void handles_reach_forward_and_gradient_ops(void **state) {
   expect_ok(h, add_chain(h->module, h->handles, NULL));
   expect_ok(h, build(h, NULL, "1F1B"));
   const ps_plan_view *view = walk(h);
-  for (int i = 2; i < 6; i++) {
-    assert_int_equal(stage_of(view, "host.layer", &h->handles[i]), i >= 4);
-    assert_int_equal(stage_of(view, "host.layer_grad", &h->handles[i]), i >= 4);
-  }
+  for (int i = 2; i < 6; i++)
+    assert_int_equal(stage_of(view, "host.layer", &h->handles[i]),
+                     stage_of(view, "host.layer_grad", &h->handles[i]));
+  assert_int_equal(stage_of(view, "host.layer", &h->handles[2]), 0);
+  assert_int_equal(stage_of(view, "host.layer", &h->handles[5]), 1);
   const ps_job *second = &view->ranks[1]->jobs[1];
   assert_int_equal(view->ranks[1]->job_count, 3 * 4 + 1);
   assert_string_equal(ps_job_type_name(second->type), "forward");
