@@ -3,7 +3,10 @@
  * A sweep replays the order in time. At any moment it knows exactly when each job so far has ended, and, from
  * the sweep before, the longest path from each job still to come to the finish. So it can rearrange a rank's
  * next few jobs, if their inputs are known, and read off the longest path through them. The problem is the
- * same with time reversed, so sweeps alternate in direction, and each finds the paths that the next needs. */
+ * same with time reversed, so sweeps alternate in direction, and each finds the paths that the next needs.
+ *
+ * Pipelines have many longest paths at once, and shortening one alone gains nothing. So at first the later of
+ * two times is rounded upwards where they are close, which makes nearly longest paths count too. */
 #include "passes/search/agenda.h"
 #include "passes/search/problem.h"
 
@@ -101,26 +104,26 @@ static void rearrange(annealer *an, front *f, const search_job *jobs, int count)
 }
 
 /* Tries to exchange the rank's next `split` jobs with the few after them. */
-static bool try_change(annealer *an, front *f) {
+static void try_change(annealer *an, front *f) {
   static const struct {
     int count, split;
   } shapes[8] = {{2, 1}, {2, 1}, {2, 1}, {3, 1}, {3, 2}, {4, 1}, {4, 3}, {4, 2}};
   uint64_t random = next_random(an);
   int count = shapes[random % 8].count, split = shapes[random % 8].split;
-  if (count > f->left) return false;
+  if (count > f->left) return;
   search_job old[MOST_MOVED], new[MOST_MOVED];
   for (int i = 0; i < count; i++)
     old[i] = new[i < split ? i + count - split : i - split] = f->next[i * an->now->sign];
   for (int i = 0; i < split; i++)
     for (int k = split; k < count; k++)
-      if (!may_cross(an, old[i], old[k])) return false;
+      if (!may_cross(an, old[i], old[k])) return;
   double path = longest_path(an, f, new, count);
-  if (path == INFINITY) return false;
+  if (path == INFINITY) return;
+  /* Roughly exponential, with no logarithm, whose last bit could differ between machines. */
   double allowance =
       an->temperature * (__builtin_clz((unsigned)random | 1) + (double)(random >> 3 & 255) / 256);
-  if (path > longest_path(an, f, old, count) + allowance) return false;
+  if (path > longest_path(an, f, old, count) + allowance) return;
   rearrange(an, f, new, count);
-  return true;
 }
 
 static inline void enter_next(annealer *an, int rank) {
@@ -178,25 +181,28 @@ static void set_directions(arena *a, annealer *an) {
   }
 }
 
-void anneal(arena *a, const search_problem *p, search_order *order, int sweeps, double heat, double goal,
-            uint64_t seed) {
+/* The last sweeps are exact. */
+static void cool(annealer *an, annealing how, int sweep_number) {
+  double left = 1 - (double)sweep_number / how.sweeps, soft = later(0, (left - 0.15) / 0.85);
+  an->temperature = how.heat * an->p->mean_time * left * left;
+  an->softness = how.softness * an->p->mean_time * soft * soft;
+  an->curve = an->softness > 0 ? 0.25 / an->softness : 0;
+}
+
+void anneal(arena *a, const search_problem *p, annealing how, double goal, search_order *order) {
   a = arena_new(a);
   annealer an = {.p = p,
-                 .order = search_order_new(a, p),
+                 .order = *order,
                  .fronts = arena_alloc(a, (size_t)p->rank_count, sizeof *an.fronts),
                  .agenda = agenda_new(a, p->rank_count),
-                 .random = seed};
+                 .random = how.seed};
   set_directions(a, &an);
-  search_order_copy(p, &an.order, order);
+  for (int i = 0; i < how.sweeps && (i == 0 || an.order.time > goal); i++) {
+    cool(&an, how, i);
+    sweep(&an, i % 2, i > 0);
+  }
+  an.softness = 0;
   sweep(&an, false, false);
   order->time = an.order.time;
-  double job = p->period / (3 * p->chunks);
-  for (int i = 0; i < sweeps && order->time > goal; i++) {
-    an.temperature = heat * job * (sweeps - i) / sweeps;
-    an.softness = 0.3 * job * later(0, 1 - i / (0.85 * sweeps));
-    an.curve = an.softness > 0 ? 0.25 / an.softness : 0;
-    sweep(&an, i % 2 == 0, true);
-    if (an.order.time < order->time) search_order_copy(p, order, &an.order);
-  }
   arena_free(a);
 }

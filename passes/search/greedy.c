@@ -1,105 +1,105 @@
-/* List scheduling: the search's first orders, for any costs and memory limit. */
+/* List scheduling: first orders for any costs and memory limit. */
 #include "passes/search/agenda.h"
-#include "passes/search/problem.h"
-
-typedef struct greedy_rank {
-  double clock, memory;
-  int listed, choice; /* the step that it takes next, as things stand */
-} greedy_rank;
+#include "passes/search/draft.h"
 
 typedef struct greedy {
-  const search_problem *p;
+  draft draft;
   greedy_rule rule;
-  greedy_rank *ranks;
-  int *done;       /* per step: how many micro-batches */
   int *most_ahead; /* per stage: forwards whose backward_b has not run */
-  double *ends;    /* [step * micro_batches + micro_batch] */
+  int *choices;    /* per rank: the step that it takes next, as things stand */
   agenda agenda;
 } greedy;
-
-/* Later chunks keep room for one micro-batch each, so the oldest micro-batch can always go on. */
-static bool forward_fits(const greedy *g, int stage) {
-  const search_problem *p = g->p;
-  int rank = p->steps[stage].rank;
-  double needed = g->ranks[rank].memory + p->steps[stage].takes;
-  for (int chunk = stage / p->rank_count + 1; chunk < p->chunks; chunk++) {
-    int other = p->rank_stages[rank * p->chunks + chunk];
-    if (g->done[other] == g->done[weight_step(p, other)]) needed += p->steps[other].takes;
-  }
-  return needed <= p->room[rank];
-}
-
-static double earliest_start(const greedy *g, int index) {
-  const step *s = &g->p->steps[index];
-  int next = g->done[index];
-  if (next == g->p->micro_batches || (s->after >= 0 && g->done[s->after] == next)) return INFINITY;
-  if (s->type == JOB_FORWARD && next - g->done[backward_step(g->p, index)] >= g->most_ahead[index])
-    return INFINITY;
-  double input = s->after < 0 ? 0 : g->ends[s->after * g->p->micro_batches + next] + s->delay;
-  return later(input, g->ranks[s->rank].clock);
-}
 
 typedef struct option {
   int step;
   double start;
 } option;
 
-static void prefer_sooner(option *best, option other) {
-  if (other.start < best->start) *best = other;
+/* The soonest job of each kind that a rank could take. */
+typedef struct options {
+  option forward, backward, weights;
+  option crowded_out; /* a forward that does not fit */
+  option leader;      /* a forward or backward_b of the first micro-batch, for which every rank is waiting */
+} options;
+
+/* Later chunks keep room for one micro-batch each, so the oldest micro-batch can always go on. */
+static bool forward_fits(const draft *d, int rank, int chunk) {
+  const search_problem *p = d->p;
+  const int *stages = &p->rank_stages[rank * p->chunks];
+  double needed = d->ranks[rank].memory + p->steps[stages[chunk]].takes;
+  while (++chunk < p->chunks)
+    if (d->done[stages[chunk]] == d->done[weight_step(p, stages[chunk])])
+      needed += p->steps[stages[chunk]].takes;
+  return needed <= p->room[rank];
 }
 
-static void choose(greedy *g, int rank) {
-  const search_problem *p = g->p;
-  option forward = {-1, INFINITY}, unfit = forward, backward = forward, weights = forward;
-  for (int chunk = p->chunks - 1; chunk >= 0; chunk--) {
-    int stage = p->rank_stages[rank * p->chunks + chunk], back = backward_step(p, stage);
-    prefer_sooner(forward_fits(g, stage) ? &forward : &unfit, (option){stage, earliest_start(g, stage)});
-    prefer_sooner(&backward, (option){back, earliest_start(g, back)});
-    prefer_sooner(&weights, (option){weight_step(p, stage), earliest_start(g, weight_step(p, stage))});
-  }
-  option best = g->rule.forward_first ? forward : backward;
-  prefer_sooner(&best, g->rule.forward_first ? backward : forward);
-  if (weights.step >= 0) {
-    bool makes_room = g->rule.forward_first && forward.start > weights.start && unfit.start <= weights.start;
-    if (makes_room || best.start > weights.start + g->rule.patience * p->steps[weights.step].time)
-      best = weights;
-  }
-  g->ranks[rank].choice = best.step;
-  agenda_set(&g->agenda, rank, best.start);
+static option sooner(option preferred, option other) {
+  return other.start < preferred.start ? other : preferred;
 }
 
-static void take(greedy *g, int rank, search_order *order) {
-  const search_problem *p = g->p;
-  greedy_rank *r = &g->ranks[rank];
-  int index = r->choice;
-  const step *s = &p->steps[index];
-  r->clock = g->agenda.times[rank] + s->time;
-  r->memory += s->takes - s->frees;
-  order->jobs[rank * p->jobs_per_rank + r->listed++] = (search_job){index, g->done[index]};
-  g->ends[index * p->micro_batches + g->done[index]++] = r->clock;
-  choose(g, rank);
-  if (index + 1 < p->step_count && s[1].receives) choose(g, s[1].rank);
+static options find_options(const greedy *g, int rank) {
+  const draft *d = &g->draft;
+  option none = {-1, INFINITY};
+  options o = {none, none, none, none, none};
+  for (int chunk = d->p->chunks - 1; chunk >= 0; chunk--) {
+    int stage = d->p->rank_stages[rank * d->p->chunks + chunk];
+    int back = backward_step(d->p, stage), weights = weight_step(d->p, stage);
+    option forward = {stage, draft_start(d, stage)}, backward = {back, draft_start(d, back)};
+    o.backward = sooner(o.backward, backward);
+    o.weights = sooner(o.weights, (option){weights, draft_start(d, weights)});
+    if (!d->done[back]) o.leader = sooner(o.leader, backward);
+    if (forward.start == INFINITY || d->done[stage] - d->done[back] >= g->most_ahead[stage]) continue;
+    if (!forward_fits(d, rank, chunk)) {
+      o.crowded_out = sooner(o.crowded_out, forward);
+      continue;
+    }
+    o.forward = sooner(o.forward, forward);
+    if (!d->done[stage]) o.leader = sooner(o.leader, forward);
+  }
+  return o;
+}
+
+/* Whether to leave `ready` alone, since it would hold up `wanted`. */
+static bool worth_waiting(const draft *d, int rank, option ready, option wanted) {
+  if (wanted.step < 0) return false;
+  return wanted.start <= ready.start || (wanted.start <= d->ranks[rank].deadline &&
+                                         wanted.start < ready.start + d->p->steps[ready.step].time);
+}
+
+static option choose(const greedy *g, int rank) {
+  const draft *d = &g->draft;
+  options o = find_options(g, rank);
+  option best = g->rule.forward_first ? sooner(o.forward, o.backward) : sooner(o.backward, o.forward);
+  if (worth_waiting(d, rank, best, o.leader)) best = o.leader;
+  if (o.weights.step < 0) return best;
+  if (g->rule.forward_first && o.crowded_out.start <= o.weights.start && o.forward.start > o.weights.start)
+    return o.weights;
+  bool draining = d->done[d->p->rank_stages[rank * d->p->chunks]] == d->p->micro_batches;
+  if ((draining || g->rule.patient) && worth_waiting(d, rank, o.weights, best)) return best;
+  return sooner(best, o.weights);
+}
+
+static void reconsider(greedy *g, int rank) {
+  option chosen = choose(g, rank);
+  g->choices[rank] = chosen.step;
+  agenda_set(&g->agenda, rank, chosen.start);
 }
 
 void list_greedily(arena *a, const search_problem *p, greedy_rule rule, search_order *order) {
   a = arena_new(a);
-  greedy g = {.p = p,
-              .rule = rule,
-              .ranks = arena_alloc(a, (size_t)p->rank_count, sizeof *g.ranks),
-              .done = arena_ints(a, (size_t)p->step_count, 0),
-              .most_ahead = arena_ints(a, (size_t)p->stage_count, 0),
-              .ends = arena_alloc(a, (size_t)p->job_count, sizeof *g.ends),
-              .agenda = agenda_new(a, p->rank_count)};
+  greedy g = {draft_new(a, p, rule.target, order), rule, arena_ints(a, (size_t)p->stage_count, 0),
+              arena_ints(a, (size_t)p->rank_count, -1), agenda_new(a, p->rank_count)};
   for (int stage = 0; stage < p->stage_count; stage++) {
     double periods = p->period > 0 ? chain_time(p, stage, backward_step(p, stage)) / p->period : 0;
-    g.most_ahead[stage] = (int)fmax(1, fmin(ceil(rule.depth * periods) + rule.extra, p->micro_batches));
+    g.most_ahead[stage] = (int)fmin(ceil(rule.depth * periods) + 1, p->micro_batches);
   }
-  choose(&g, p->steps[0].rank);
-  for (int rank; (rank = agenda_next(&g.agenda)) >= 0;) take(&g, rank, order);
-  order->time = 0;
-  for (int rank = 0; rank < p->rank_count; rank++)
-    order->time = g.ranks[rank].listed < p->jobs_per_rank
-                      ? INFINITY
-                      : later(order->time, g.ranks[rank].clock + p->credit[rank]);
+  reconsider(&g, p->steps[0].rank);
+  for (int rank; (rank = agenda_next(&g.agenda)) >= 0;) {
+    int index = g.choices[rank];
+    draft_add(&g.draft, index, g.agenda.times[rank]);
+    reconsider(&g, rank);
+    if (index + 1 < p->step_count && p->steps[index + 1].receives) reconsider(&g, p->steps[index + 1].rank);
+  }
+  draft_finish(&g.draft);
   arena_free(a);
 }

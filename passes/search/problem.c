@@ -51,6 +51,7 @@ search_problem *search_problem_new(arena *a, const search_request *request) {
     if (request->objective == OBJECTIVE_SPAN)
       p->credit[r] = -p->steps[p->rank_stages[r * p->chunks]].earliest;
   }
+  p->mean_time = p->period / (3 * p->chunks);
   return p;
 }
 

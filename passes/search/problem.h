@@ -27,7 +27,8 @@ typedef struct search_problem {
   /* Per rank: what the objective adds to its last end. Every order starts a rank at the same moment, so the
    * span is a makespan in which each rank is credited with that moment. */
   double *credit;
-  double period; /* the busiest rank's time for one micro-batch */
+  double mean_time; /* of the busiest rank's jobs */
+  double period;    /* the busiest rank's time for one micro-batch */
 } search_problem;
 
 typedef struct search_job {
@@ -58,19 +59,32 @@ static inline double later(double a, double b) { return a > b ? a : b; }
 
 double search_lower_bound(const search_problem *problem);
 
+/* A `target` is a time by the objective. A rank chooses to idle only while it could still meet that. */
+
 typedef struct greedy_rule {
+  double target;
   double depth; /* scales how many micro-batches a stage may run ahead; 1 just keeps the pipeline full */
-  int extra;    /* and adds to it */
   bool forward_first;
-  double patience; /* a rank waits rather than start a backward_w, if work arrives within this share of one */
+  bool patient; /* whether a rank waits rather than start a backward_w, also before its last forward */
 } greedy_rule;
 
 /* Each rank takes the most urgent job that is ready and fits. `time` is INFINITY where that gets stuck. */
 void list_greedily(arena *a, const search_problem *problem, greedy_rule rule, search_order *order);
 
-/* Improves `order` in about `sweeps` passes over it, and stops on reaching `goal`. `heat` is the share of an
- * average job's time that a change may lose at first. */
-void anneal(arena *a, const search_problem *problem, search_order *order, int sweeps, double heat,
-            double goal, uint64_t seed);
+/* Keeps the order of the forwards and backward_b of `from`, and places the backward_w afresh: as late as
+ * memory allows, but for those that fill a gap of at least `least_gap` times their length. */
+void refill_weights(arena *a, const search_problem *problem, const search_order *from, double target,
+                    double least_gap, search_order *to);
+
+/* `heat` and `softness` are those of the first sweep, as shares of an average job's time. */
+typedef struct annealing {
+  double heat;     /* what a change may lose */
+  double softness; /* how near to the longest a path must be to count */
+  int sweeps;
+  uint64_t seed;
+} annealing;
+
+/* Changes `order`, as a rule for the better, and sets its time. It stops on reaching `goal`. */
+void anneal(arena *a, const search_problem *problem, annealing how, double goal, search_order *order);
 
 #endif

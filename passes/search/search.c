@@ -1,3 +1,5 @@
+/* The search starts from the best of the named schedules and of many greedy orders. It then runs rounds of
+ * annealing, until it meets the lower bound or has spent its work. */
 #include "passes/search/search.h"
 
 #include "passes/schedules/schedules.h"
@@ -5,24 +7,30 @@
 #include "passes/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
-static const double ANNEALING_WORK = 5e6;
+enum { GREEDY_WORK = 1000000, ANNEALING_WORK = 5000000 };
+enum { FEWEST_RULES = 4, SWEEPS_A_ROUND = 300, MOST_SWEEPS_PER_JOB = 200 };
 
 typedef struct search {
   arena *arena;
   const search_request *request;
   const search_problem *problem;
-  search_order best, trial;
+  search_order best, current, trial;
   search_result result;
+  double goal; /* the lower bound, give or take rounding */
+  int rounds, sweeps_left;
 } search;
+
+static bool can_improve(const search *s) { return s->best.time < INFINITY && s->best.time > s->goal; }
+
+static void keep_if_better(search *s, const search_order *order) {
+  if (order->time < s->best.time) search_order_copy(s->problem, &s->best, order);
+}
 
 static double time_of(const search *s, const timeline *t) {
   return s->request->objective == OBJECTIVE_SPAN ? t->predicted.span : t->predicted.makespan;
 }
 
-static void keep_if_better(search *s) {
-  if (s->trial.time < s->best.time) search_order_copy(s->problem, &s->best, &s->trial);
-}
-
+/* No order needs less memory. */
 static void list_one_at_a_time(pipeline *p) {
   for (int i = 0; i < p->micro_batches; i++) {
     for (int stage = 0; stage < p->stage_count; stage++) add_job(p, JOB_FORWARD, stage, i);
@@ -41,21 +49,43 @@ static void try_listing(search *s, void (*list)(pipeline *p)) {
   }
   if (timeline_peak_memory(t) <= memory_allowed(s->request->memory_limit)) {
     search_order_read(s->problem, &s->trial, lists);
-    anneal(a, s->problem, &s->trial, 0, 0, 0, 0);
-    keep_if_better(s);
+    s->trial.time = time_of(s, t); /* splitting its backwards can only have shortened it */
+    keep_if_better(s, &s->trial);
   }
   arena_free(a);
 }
 
-static bool can_improve(const search *s) {
-  return s->best.time < INFINITY && s->best.time > s->result.lower_bound;
+/* How far above the lower bound to aim, in average jobs. */
+static const double margins[] = {0, 0.25, 0.1, 0.5, 1, 2, 4};
+enum { MARGIN_COUNT = sizeof margins / sizeof *margins };
+
+static double target_for(const search *s, int margin) {
+  return s->goal + margins[margin] * s->problem->mean_time;
+}
+
+static void try_refills(search *s, const search_order *from) {
+  for (int margin = 0; margin < MARGIN_COUNT; margin++)
+    for (int halves = 2; halves > 0 && can_improve(s) && target_for(s, margin) < from->time; halves--) {
+      refill_weights(s->arena, s->problem, from, target_for(s, margin), halves / 2.0, &s->trial);
+      keep_if_better(s, &s->trial);
+    }
+}
+
+/* The rules that most often win come first, and of those the ones that hold least memory. */
+static const double depths[] = {1, 1.5, 2, 3};
+enum { DEPTH_COUNT = sizeof depths / sizeof *depths, RULE_COUNT = DEPTH_COUNT * MARGIN_COUNT * 4 };
+
+static greedy_rule numbered_rule(const search *s, int number) {
+  int flags = number / DEPTH_COUNT / MARGIN_COUNT;
+  return (greedy_rule){target_for(s, number / DEPTH_COUNT % MARGIN_COUNT), depths[number % DEPTH_COUNT],
+                       flags & 1, flags & 2};
 }
 
 static void try_greedy_rules(search *s) {
-  static const double depths[] = {1, 1.5, 2, 3};
-  for (int i = 0; i < 16 && can_improve(s); i++) {
-    list_greedily(s->arena, s->problem, (greedy_rule){depths[i / 4], 1, i % 2, i / 2 % 2 * 0.5}, &s->trial);
-    keep_if_better(s);
+  double affordable = fmax(FEWEST_RULES, GREEDY_WORK * fmax(s->request->effort, 0.1) / s->problem->job_count);
+  for (int number = 0; number < RULE_COUNT && number < affordable && can_improve(s); number++) {
+    list_greedily(s->arena, s->problem, numbered_rule(s, number), &s->trial);
+    keep_if_better(s, &s->trial);
   }
 }
 
@@ -67,18 +97,50 @@ static search *start_search(arena *a, const search_request *request, bool from_n
                 p,
                 search_order_new(a, p),
                 search_order_new(a, p),
-                {.time = INFINITY, .lower_bound = search_lower_bound(p), .least_memory = INFINITY}};
+                search_order_new(a, p),
+                .result = {.time = INFINITY, .lower_bound = search_lower_bound(p), .least_memory = INFINITY}};
+  s->goal = s->result.lower_bound * (1 + 1e-12);
+  s->sweeps_left = (int)(request->effort * fmin((double)ANNEALING_WORK / p->job_count,
+                                                (double)MOST_SWEEPS_PER_JOB * p->job_count));
   try_listing(s, list_one_at_a_time);
   for (const named_schedule *const *named = named_schedules; from_named && *named && can_improve(s); named++)
     if (schedule_suits(*named, request->placed)) try_listing(s, (*named)->list);
+  search_order_copy(p, &s->current, &s->best);
+  try_refills(s, &s->current);
   try_greedy_rules(s);
+  search_order_copy(p, &s->current, &s->best);
   return s;
 }
 
+/* Rounds differ in heat and softness, since no one setting gets past every kind of local optimum. After each
+ * cycle of them, the search starts afresh from a greedy order. */
+static void run_round(search *s, int sweeps) {
+  static const annealing cycle[] = {{.heat = 0.003, .softness = 1}, {.heat = 0.1, .softness = 0.5},
+                                    {.heat = 0.01, .softness = 2},  {.heat = 0.03, .softness = 1},
+                                    {.heat = 0.4, .softness = 0.5}, {.heat = 0.003, .softness = 0.5}};
+  enum { CYCLE = sizeof cycle / sizeof *cycle, RULE_STRIDE = 37 };
+  int round = s->rounds++;
+  if (round && round % CYCLE == 0)
+    list_greedily(s->arena, s->problem, numbered_rule(s, round / CYCLE * RULE_STRIDE % RULE_COUNT),
+                  &s->current);
+  if (s->current.time == INFINITY ||
+      (round % CYCLE && s->current.time > s->best.time + s->problem->mean_time))
+    search_order_copy(s->problem, &s->current, &s->best);
+  annealing how = {cycle[round % CYCLE].heat, cycle[round % CYCLE].softness, sweeps, (uint64_t)round};
+  anneal(s->arena, s->problem, how, s->goal, &s->current);
+  keep_if_better(s, &s->current);
+  try_refills(s, &s->current);
+  s->sweeps_left -= sweeps;
+}
+
+static void improve(search *s, int sweeps) {
+  enum { FEWEST_SWEEPS = 8 };
+  int rounds = sweeps < FEWEST_SWEEPS ? 0 : (sweeps + SWEEPS_A_ROUND - 1) / SWEEPS_A_ROUND;
+  for (int i = 0; i < rounds && can_improve(s); i++) run_round(s, sweeps / rounds);
+}
+
 static search_result finish_search(arena *a, search *s) {
-  if (can_improve(s))
-    anneal(s->arena, s->problem, &s->best, (int)(s->request->effort * ANNEALING_WORK / s->problem->job_count),
-           0.01, s->result.lower_bound, 1);
+  improve(s, s->sweeps_left);
   if (s->best.time < INFINITY) {
     s->result.order = search_order_lists(a, s->problem, &s->best);
     s->result.time = time_of(s, simulate(s->arena, s->result.order, s->request->costs));
@@ -93,23 +155,34 @@ search_result search_from_scratch(arena *a, const search_request *request) {
   return result;
 }
 
-static bool more_promising(const search *one, const search *other) {
-  if (one->best.time != other->best.time) return one->best.time < other->best.time;
-  return one->result.least_memory < other->result.least_memory;
+static int most_promising(search *const *searches, int count) {
+  int best = 0;
+  for (int i = 1; i < count; i++) {
+    const search *one = searches[i], *other = searches[best];
+    if (one->best.time == INFINITY && other->best.time == INFINITY
+            ? one->result.least_memory < other->result.least_memory
+            : one->best.time < other->best.time)
+      best = i;
+  }
+  return best;
 }
 
 search_result search_placements(arena *a, const search_request *requests, int count, int *chosen) {
+  enum { TRIAL_SHARE = 5 };
   arena *scratch = arena_new(a);
-  search *best = NULL;
-  double lower_bound = INFINITY;
+  search **searches = arena_alloc(scratch, (size_t)count, sizeof *searches);
+  for (int i = 0; i < count; i++) searches[i] = start_search(scratch, &requests[i], true);
+  /* Where several could still win, each gets a part of its effort to show what it can do. */
+  double to_beat = searches[most_promising(searches, count)]->best.time, lower_bound = INFINITY;
+  int rivals = 0;
+  for (int i = 0; i < count; i++) rivals += searches[i]->goal < to_beat;
   for (int i = 0; i < count; i++) {
-    search *s = start_search(scratch, &requests[i], true);
-    if (s->best.time < INFINITY) lower_bound = fmin(lower_bound, s->result.lower_bound);
-    if (best && !more_promising(s, best)) continue;
-    best = s;
-    *chosen = i;
+    if (rivals > 1 && searches[i]->goal < to_beat)
+      improve(searches[i], searches[i]->sweeps_left / TRIAL_SHARE);
+    if (searches[i]->best.time < INFINITY) lower_bound = fmin(lower_bound, searches[i]->result.lower_bound);
   }
-  search_result result = finish_search(a, best);
+  *chosen = most_promising(searches, count);
+  search_result result = finish_search(a, searches[*chosen]);
   result.lower_bound = lower_bound;
   arena_free(scratch);
   return result;
