@@ -1,0 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+target_sources(pipesplit-runtime PRIVATE ${sources})
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_library(pipesplit-mpi MODULE mpi/module.c waiting.c)
+  target_link_libraries(pipesplit-mpi PRIVATE MPI::MPI_C Threads::Threads)
+  set_target_properties(pipesplit-mpi PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_dependencies(pipesplit-runtime pipesplit-mpi)
+else()
+  message(STATUS "MPI was not found, so this build has no `--transport mpi`")
+endif()

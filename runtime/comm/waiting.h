@@ -1,0 +1,22 @@
+/* Time, and waiting with a deadline. All times are seconds of CLOCK_MONOTONIC. */
+#ifndef RUNTIME_COMM_WAITING_H
+#define RUNTIME_COMM_WAITING_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+/* How long a thread blocks before it looks whether the run has stopped. */
+#define WAIT_SLICE 0.05
+
+double monotonic_seconds(void);
+void sleep_seconds(double seconds);
+
+void condition_init(pthread_cond_t *condition);
+/* False once the deadline has passed. */
+bool condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline);
+
+/* Pauses a loop that has polled since `start`. For `eager` seconds it only yields; then it sleeps for a small
+ * part of the time so far, so that a long wait costs little and ends little late. */
+void back_off(double start, double eager, double longest_sleep);
+
+#endif

@@ -1,0 +1,260 @@
+#include "runtime/launch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "ir/dialect.h"
+#include "runtime/comm/world.h"
+#include "runtime/load_module.h"
+
+#define DEFAULT_TIMEOUT 600.0
+
+enum { MOST_THREAD_RANKS = 4096 };
+
+typedef struct launcher {
+  const launch_request *request;
+  const transport_table *transport; /* NULL where ranks have wires */
+  wire **wires;                     /* one for each member */
+  bool has_threads;
+  const char *settings; /* names and values in turn, each ended by a NUL */
+  size_t settings_length;
+} launcher;
+
+typedef struct rank_thread {
+  const launcher *launcher;
+  member *member;
+  pthread_t thread;
+} rank_thread;
+
+static bool mix_into_hash(void *user, const char *bytes, size_t length) {
+  uint64_t *hash = user;
+  for (size_t i = 0; i < length; i++) *hash = (*hash ^ (unsigned char)bytes[i]) * UINT64_C(0x100000001b3);
+  return true;
+}
+
+/* Of what the plan runs, and not of where it came from. */
+static const char *hash_plan(arena *a, const ps_plan *plan) {
+  uint64_t hash = UINT64_C(0xcbf29ce484222325);
+  const ps_output output = {.write = mix_into_hash, .user = &hash};
+  writer *out = writer_open(a, &output);
+  write_bytes(out, (const char *)plan->stage_rank, (size_t)plan->stage_count * sizeof *plan->stage_rank);
+  for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++) {
+    for (const job *j = rank->jobs.items; j < rank->jobs.items + rank->jobs.count; j++)
+      write_bytes(out, (const char *)(int[]){j->type, j->stage, j->micro_batch}, 3 * sizeof(int));
+    for (int p = 0; p < rank->program_count; p++)
+      rank->programs[p].body->dialect->print(out, rank->programs[p].body);
+  }
+  writer_close(out);
+  return arena_format(a, "%016" PRIx64, hash);
+}
+
+static void write_setting(writer *out, const char *name, const char *value) {
+  write_bytes(out, name, strlen(name) + 1);
+  write_text(out, value && value[0] ? value : "not given");
+  write_bytes(out, "", 1);
+}
+
+static void list_settings(arena *a, launcher *l, const ps_launch_options *options) {
+  const launch_request *request = l->request;
+  writer out = {.arena = a};
+  write_setting(&out, "the version of pipesplit", ps_version());
+  write_setting(&out, "--transport", options->transport);
+  write_setting(&out, "--timeout", arena_format(a, "%g", options->timeout));
+  for (int i = 0; i < request->setting_count; i++)
+    write_setting(&out, request->settings[i].name, request->settings[i].value);
+  if (request->plan) {
+    const ps_layout *layout = &request->plan->layout;
+    write_setting(&out, "--pp", arena_format(a, "%d", layout->pp));
+    write_setting(&out, "--micro-batches", arena_format(a, "%d", layout->micro_batches));
+    write_setting(&out, "the number of stages", arena_format(a, "%d", request->plan->stage_count));
+    write_setting(&out, "the hash of the plan (its program, schedule and layout)",
+                  hash_plan(a, request->plan));
+  }
+  l->settings = writer_text(&out);
+  l->settings_length = out.length;
+}
+
+static const char *after(const char *text) { return text + strlen(text) + 1; }
+
+static void compare_settings(const launcher *l, member *m) {
+  if (m->host.rank == 0) {
+    store_set(&m->store, "settings", l->settings, l->settings_length);
+    return;
+  }
+  size_t length;
+  const char *theirs = store_get(&m->store, m->arena, "settings", &length), *their_end = theirs + length;
+  const char *ours = l->settings, *our_end = ours + l->settings_length;
+  for (; ours < our_end && theirs < their_end && strcmp(ours, theirs) == 0;
+       ours = after(after(ours)), theirs = after(after(theirs)))
+    if (strcmp(after(ours), after(theirs)) != 0)
+      fail(m->context, PS_ERROR_INPUT,
+           "the ranks were started differently: %s is %s on rank %d, but %s on rank 0", ours, after(ours),
+           m->host.rank, after(theirs));
+  if (ours < our_end || theirs < their_end)
+    fail(m->context, PS_ERROR_INPUT,
+         "the ranks were started differently: only one of rank 0 and rank %d has %s", m->host.rank,
+         ours < our_end ? ours : theirs);
+}
+
+void launch_warn_unless_same(const launched_rank *self, const char *name, const char *value) {
+  if (self->shares_process) return;
+  ps_store *store = ps_group_store(self->world);
+  if (self->rank == 0) store_set(store, name, value, strlen(value));
+  const char *first = store_get(store, self->arena, name, NULL);
+  if (strcmp(first, value) != 0)
+    notify(self->arena->context, PS_WARNING, (location){0},
+           "the %s is %s on rank %d, but %s on rank 0, so results may differ in their last bits", name, value,
+           self->rank, first);
+}
+
+static void run_rank(const launcher *l, member *m, arena *a) {
+  member_join(m, arena_new(a));
+  if (!l->has_threads) compare_settings(l, m);
+  ps_group *everyone = member_connect(m, l->transport, l->wires[m - m->world->members]);
+  /* No rank begins until all have found their settings alike. */
+  if (!l->has_threads) group_barrier(everyone);
+  const launched_rank self = {.arena = arena_new(a),
+                              .world = everyone,
+                              .rank = m->host.rank,
+                              .size = m->host.size,
+                              .local_rank = m->host.local_rank,
+                              .local_size = m->world->meeting->local_size,
+                              .device_ordinal = l->has_threads ? 0 : m->host.local_rank,
+                              .shares_process = l->has_threads};
+  l->request->body(&self, l->request->user);
+  member_check_idle(m);
+  ps_group_set_stream(everyone, NULL);
+  arena_free(self.arena);
+  group_at(everyone, "the end of the run", 0, -1, -1);
+  if (!l->has_threads) group_barrier(everyone);
+}
+
+static void *rank_main(void *argument) {
+  const rank_thread *self = argument;
+  member *m = self->member;
+  trap t;
+  if (TRAP(m->context, &t)) run_rank(self->launcher, m, &t.scratch);
+  if (t.status != PS_OK) member_give_up(m, t.status);
+  pthread_mutex_lock(&m->transport_lock);
+  m->transport = NULL;
+  pthread_mutex_unlock(&m->transport_lock);
+  trap_close(&t);
+  pthread_mutex_lock(&m->world->lock);
+  m->world->running--;
+  pthread_cond_broadcast(&m->world->changed);
+  pthread_mutex_unlock(&m->world->lock);
+  return NULL;
+}
+
+/* Nothing here may fail while a thread runs. */
+static void run_world(arena *a, const launcher *l, world *w) {
+  rank_thread *threads = arena_alloc(a, (size_t)w->member_count, sizeof *threads);
+  kept_error *refusal = arena_alloc(a, 1, sizeof *refusal);
+  struct watch *v = watch_new(a, w);
+  w->running = w->member_count;
+  int started = 0;
+  for (; started < w->member_count; started++) {
+    threads[started] = (rank_thread){.launcher = l, .member = &w->members[started]};
+    if (pthread_create(&threads[started].thread, NULL, rank_main, &threads[started]) == 0) continue;
+    strcpy(refusal->message, "the system will not start a thread for each rank");
+    world_stop(w, PS_ERROR_RUN, NO_RANK, refusal);
+    break;
+  }
+  watch_run(v);
+  for (int i = 0; i < started; i++) pthread_join(threads[i].thread, NULL);
+}
+
+static ps_launch_options choose_options(ps_context *context, ps_launch_options options) {
+  static const char *const transports[] = {"threads", "mpi", "nccl", "hccl"};
+  const char *given = options.transport ? options.transport : "threads";
+  options.transport = NULL;
+  for (size_t i = 0; i < sizeof transports / sizeof *transports; i++)
+    if (strcasecmp(given, transports[i]) == 0) options.transport = transports[i];
+  if (!options.transport)
+    fail(context, PS_ERROR_USAGE, "there is no transport \"%s\"; use threads, mpi, nccl or hccl", given);
+  if (!(options.timeout >= 0)) fail(context, PS_ERROR_USAGE, "the timeout must be above 0 seconds");
+  if (options.timeout == 0) options.timeout = DEFAULT_TIMEOUT;
+  if (options.ranks < 0) fail(context, PS_ERROR_USAGE, "the number of ranks cannot be negative");
+  if (!options.store) options.store = getenv("PIPESPLIT_STORE");
+  if (options.store && !options.store[0]) options.store = NULL;
+  return options;
+}
+
+static meeting *meet_as_threads(arena *a, launcher *l, const ps_launch_options *options) {
+  int size = options->ranks ? options->ranks : 1;
+  if (size > MOST_THREAD_RANKS)
+    fail(a->context, PS_ERROR_USAGE,
+         "%d ranks are too many for one process, which takes %d; use --transport mpi", size,
+         MOST_THREAD_RANKS);
+  const char *copies = getenv("OMPI_COMM_WORLD_SIZE");
+  if (copies && strcmp(copies, "1") != 0)
+    notify(a->context, PS_WARNING, (location){0},
+           "each of mpirun's %s processes will do the whole run by itself; did you mean --transport mpi?",
+           copies);
+  l->wires = thread_wires_open(a, size, l->request->device ? l->request->device->streams : NULL);
+  return meet_in_memory(a, size);
+}
+
+static meeting *meet_as_process(arena *a, launcher *l, const ps_launch_options *options) {
+  const device_table *device = l->request->device;
+  bool over_mpi = !l->transport && strcmp(options->transport, "mpi") == 0;
+  if (device && over_mpi && device->streams)
+    fail(a->context, PS_ERROR_USAGE, "--transport mpi carries host memory only; with --device %s, use nccl",
+         device->name);
+  if (device && !over_mpi && !l->transport && !device->streams)
+    fail(a->context, PS_ERROR_USAGE, "--transport %s carries device memory only; with --device %s, use mpi",
+         options->transport, device->name);
+  if (!over_mpi && !l->transport)
+    l->transport = load_module(a, options->transport, "pipesplit_transport", "see docs/running-at-scale.md");
+  list_settings(a, l, options);
+  meeting *m = over_mpi || !options->store ? meet_over_mpi(a, options) : meet_in_directory(a, options);
+  l->wires = &m->wire;
+  if (options->ranks && options->ranks != m->size) {
+    m->table->leave(m);
+    fail(a->context, PS_ERROR_INPUT,
+         "this run needs %d ranks, but %d %s started; launch it with `mpirun -n %d`", options->ranks, m->size,
+         m->size == 1 ? "was" : "were", options->ranks);
+  }
+  return m;
+}
+
+void launch(arena *parent, const launch_request *request) {
+  arena *a = arena_new(parent);
+  ps_launch_options options = choose_options(a->context, request->options);
+  launcher l = {.request = request, .transport = request->transport};
+  l.has_threads = strcmp(options.transport, "threads") == 0;
+  meeting *m = l.has_threads ? meet_as_threads(a, &l, &options) : meet_as_process(a, &l, &options);
+  world *w = world_new(a, &options, m, l.has_threads ? m->size : 1);
+  run_world(a, &l, w);
+  fail_unless_ok(a->context, w->status);
+  if (m->table->leave) m->table->leave(m);
+  arena_free(a);
+}
+
+typedef struct public_body {
+  ps_rank_body body;
+  void *user;
+} public_body;
+
+static void call_public_body(const launched_rank *self, void *user) {
+  const public_body *call = user;
+  ps_context *context = self->arena->context;
+  uselocale(LC_GLOBAL_LOCALE);
+  ps_status status = call->body(call->user, context, self->world);
+  uselocale(context->c_locale);
+  fail_unless_ok(context, status);
+}
+
+ps_status ps_launch(ps_context *context, const ps_launch_options *options, ps_rank_body body, void *user) {
+  trap t;
+  if (TRAP(context, &t)) {
+    launch_request request = {.body = call_public_body, .user = &(public_body){body, user}};
+    read_options(context, &request.options, sizeof request.options, options);
+    if (!body) fail(context, PS_ERROR_USAGE, "a launch needs a body to run");
+    if (request.options.device) request.device = device_table_named(&t.scratch, request.options.device);
+    launch(&t.scratch, &request);
+  }
+  return trap_close(&t);
+}
