@@ -5,7 +5,7 @@ target_sources(pipesplit-runtime PRIVATE ${sources})
 function(add_vector_routines name)
   add_library(pipesplit-${name} OBJECT vector/routines.c)
   target_compile_options(pipesplit-${name} PRIVATE -fno-math-errno ${ARGN})
-  target_compile_definitions(pipesplit-${name} PRIVATE ROUTINES=${name}_routines)
+  target_compile_definitions(pipesplit-${name} PRIVATE ROUTINES=${name}_routines INSTRUCTION_SET="${name}")
   target_sources(pipesplit-runtime PRIVATE $<TARGET_OBJECTS:pipesplit-${name}>)
 endfunction()
 

@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <sched.h>
-#include <string.h>
 
 #include "ir/context.h"
 
@@ -50,8 +49,9 @@ const blas *blas_open(arena *a) {
   void *library = load_without_threads();
   opened->sgemm = (sgemm_function *)find(a, library, "cblas_sgemm");
   ((threads_function *)find(a, library, "openblas_set_num_threads"))(1);
-  opened->description =
-      arena_format(a, "OpenBLAS %s", ((text_function *)find(a, library, "openblas_get_corename"))());
+  const char *configuration = ((text_function *)find(a, library, "openblas_get_config"))();
+  opened->description = arena_format(a, "%s, core %s", configuration,
+                                     ((text_function *)find(a, library, "openblas_get_corename"))());
   return opened;
 }
 

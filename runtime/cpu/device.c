@@ -46,11 +46,13 @@ static device *open_cpu(arena *a, __attribute__((unused)) int ordinal, int threa
   if (threads > MAX_THREADS)
     fail(a->context, PS_ERROR_INPUT, "a rank may have at most %d threads, not %d", MAX_THREADS, threads);
   cpu_device *d = arena_alloc(a, 1, sizeof *d);
-  const char *instruction_set = choose_instruction_set(a->context);
   d->base = (device){.table = &cpu_device_table, .arena = a};
-  d->routines = cpu_routines_named(instruction_set);
-  d->blas = blas_open(a);
-  d->base.kind = arena_format(a, "cpu %s, %s", instruction_set, blas_description(d->blas));
+  d->routines = cpu_routines_named(choose_instruction_set(a->context));
+  d->base.kind = arena_format(a, "cpu %s, pipesplit %s", d->routines->name, PIPESPLIT_VERSION);
+  if (d->routines == &portable_routines) {
+    d->blas = blas_open(a);
+    d->base.kind = arena_format(a, "%s, %s", d->base.kind, blas_description(d->blas));
+  }
   d->threads = (int)larger(threads, 1);
   d->pool = d->threads > 1 ? pool_open(a, d->threads) : NULL;
   return &d->base;

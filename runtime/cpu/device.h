@@ -11,7 +11,7 @@ extern const device_table cpu_device_table;
 typedef struct cpu_device {
   device base;
   const vector_routines *routines;
-  const struct blas *blas;
+  const struct blas *blas; /* NULL where the routines' own products are faster */
   struct pool *pool;
   int threads;
   int64_t shared_bytes, scratch_bytes;

@@ -1,5 +1,6 @@
 /* linear, its gradients, and matmul: each is a stack of matrix products, cut into blocks of the result. */
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "ir/geometry.h"
@@ -7,48 +8,77 @@
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/walk.h"
 
-enum { BLOCK = 512 };
+enum {
+  LIBRARY_BLOCK = 512,
+  ITEM_TERMS = 1 << 18,    /* fewer multiplications are not worth a thread */
+  ROWS_WORTH_A_COPY = 128, /* of b, which each block of rows packs for itself */
+};
 
 typedef struct product_settings {
   int64_t rows, inner, columns;
   bool transpose_a, transpose_b, has_bias, may_accumulate;
   walk stack; /* counts matrices */
   pieces down, across;
+  product_method method;
 } product_settings;
 
 static product block_of(const work *w, int64_t item) {
   const product_settings *s = w->settings;
   int64_t across = item % piece_count(s->across), rest = item / piece_count(s->across);
   int64_t down = rest % piece_count(s->down), layer = rest / piece_count(s->down);
-  int64_t row = piece_start(s->down, down), column = piece_start(s->across, across);
   walk_run at = walk_run_at(&s->stack, layer, layer + 1);
-  matrix a = {floats(w, 0) + at.offsets[0] * s->rows * s->inner, s->transpose_a ? s->rows : s->inner,
-              s->transpose_a};
-  matrix b = {floats(w, 1) + at.offsets[1] * s->inner * s->columns, s->transpose_b ? s->inner : s->columns,
-              s->transpose_b};
-  return (product){.a = matrix_from(a, row, 0),
-                   .b = matrix_from(b, 0, column),
-                   .c = floats(w, 2 + s->has_bias) + (layer * s->rows + row) * s->columns + column,
+  product whole = {.a = {floats(w, 0) + at.offsets[0] * s->rows * s->inner,
+                         s->transpose_a ? s->rows : s->inner, s->transpose_a},
+                   .b = {floats(w, 1) + at.offsets[1] * s->inner * s->columns,
+                         s->transpose_b ? s->inner : s->columns, s->transpose_b},
+                   .c = floats(w, 2 + s->has_bias) + layer * s->rows * s->columns,
                    .c_stride = s->columns,
-                   .rows = piece_size(s->down, down),
+                   .rows = s->rows,
                    .inner = s->inner,
-                   .columns = piece_size(s->across, across),
-                   .accumulate = s->may_accumulate && w->call->accumulate};
+                   .columns = s->columns,
+                   .accumulate = s->may_accumulate && w->call->accumulate,
+                   .bias = s->has_bias ? floats(w, 2) : NULL};
+  return product_block(&whole, piece_start(s->down, down), s->down.each, piece_start(s->across, across),
+                       s->across.each);
 }
 
-static void product_item(const work *w, int64_t item) {
-  const product_settings *s = w->settings;
+/* Also serves for sums of no terms, where there is no library to call. */
+static void library_item(const work *w, int64_t item) {
   product p = block_of(w, item);
   if (p.inner) blas_multiply(cpu_of(w->call->device)->blas, &p);
   for (int64_t row = 0; row < p.rows; row++) {
     float *c = p.c + row * p.c_stride;
     if (!p.inner && !p.accumulate) memset(c, 0, p.columns * sizeof *c);
-    if (s->has_bias)
-      w->routines->map(
-          MAP_ADD, c, (map_argument){c, false},
-          (map_argument){floats(w, 2) + piece_start(s->across, item % piece_count(s->across)), false},
-          p.columns);
+    if (p.bias)
+      w->routines->map(MAP_ADD, c, (map_argument){c, false}, (map_argument){p.bias, false}, p.columns);
   }
+}
+
+static void own_item(const work *w, int64_t item) {
+  const product_settings *s = w->settings;
+  product p = block_of(w, item);
+  w->routines->multiply(&p, s->method, w->scratch);
+}
+
+static product_method method_of(const product_settings *s) {
+  product_method most = {STREAM_B, STREAM_B_DEPTH};
+  if (s->transpose_a)
+    most = (product_method){STREAM_C, STREAM_C_DEPTH};
+  else if (s->rows <= FEW_ROWS)
+    most = s->transpose_b ? (product_method){STREAM_A, STREAM_A_DEPTH}
+                          : (product_method){STREAM_B, SHALLOW_DEPTH};
+  return (product_method){most.order, even_share(s->inner, most.depth, 1)};
+}
+
+/* Our own products give the same bits however they are cut, and each cut costs a copy of one operand. So
+ * there is a block for each thread, and no more. */
+static void cut_for_threads(product_settings *s, int threads) {
+  double terms = (double)s->rows * (double)s->columns * (double)s->inner;
+  int64_t blocks = s->stack.count >= threads ? 1 : (int64_t)fmin(threads, ceil(terms / ITEM_TERMS));
+  int64_t down = smaller(blocks, divide_up(s->rows, ROWS_WORTH_A_COPY));
+  while (blocks % down) down--;
+  s->down = (pieces){s->rows, round_up(divide_up(s->rows, down), 4)};
+  s->across = (pieces){s->columns, round_up(divide_up(s->columns, blocks / down), 64)};
 }
 
 static kernel products(cpu_device *d, const module *m, const op *o, product_settings s) {
@@ -56,10 +86,17 @@ static kernel products(cpu_device *d, const module *m, const op *o, product_sett
     fail_at(d->base.arena->context, op_location(m, o), "%s: a matrix may have at most %d rows or columns",
             o->name, INT_MAX);
   if (!s.stack.rank) s.stack = walk_of(d->base.arena, NULL, 0);
-  s.down = (pieces){s.rows, BLOCK};
-  s.across = (pieces){s.columns, BLOCK};
-  return cpu_item_kernel(d, product_item, s.stack.count * piece_count(s.down) * piece_count(s.across), &s,
-                         sizeof s);
+  bool own = !d->blas && s.inner;
+  if (own) {
+    s.method = method_of(&s);
+    cut_for_threads(&s, d->threads);
+    cpu_reserve(d, 0, PRODUCT_SCRATCH_FLOATS * sizeof(float));
+  } else {
+    s.down = (pieces){s.rows, LIBRARY_BLOCK};
+    s.across = (pieces){s.columns, LIBRARY_BLOCK};
+  }
+  int64_t items = s.stack.count * piece_count(s.down) * piece_count(s.across);
+  return cpu_item_kernel(d, own ? own_item : library_item, items, &s, sizeof s);
 }
 
 kernel cpu_linear(cpu_device *d, const module *m, const op *o) {

@@ -12,6 +12,10 @@ static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t unit) { return divide_up(a, unit) * unit; }
+/* The size of the fewest, most nearly equal, parts of about `most` at most, as a multiple of `unit`. */
+static inline int64_t even_share(int64_t total, int64_t most, int64_t unit) {
+  return round_up(divide_up(total, divide_up(total, most)), unit);
+}
 
 /* Functions of one element from each of two arguments. A gradient's are (dy, x or y), as in the op table. */
 typedef enum map_kind {
@@ -49,13 +53,51 @@ static inline matrix matrix_from(matrix whole, int64_t row, int64_t column) {
   return whole;
 }
 
-/* c = a b, or c += a b. */
+/* c = a b, or c += a b; then `bias`, unless it is NULL, is added to each row. */
 typedef struct product {
   matrix a, b;
   float *c;
   int64_t c_stride, rows, inner, columns;
   bool accumulate;
+  const float *bias;
 } product;
+
+/* The part of a product that makes one block of c, which stops at c's edges. */
+static inline product product_block(const product *whole, int64_t row, int64_t rows, int64_t column,
+                                    int64_t columns) {
+  product p = *whole;
+  p.a = matrix_from(p.a, row, 0);
+  p.b = matrix_from(p.b, 0, column);
+  p.c += row * p.c_stride + column;
+  p.rows = smaller(rows, p.rows - row);
+  p.columns = smaller(columns, p.columns - column);
+  if (p.bias) p.bias += column;
+  return p;
+}
+
+/* The loop orders of vector/products.h. */
+typedef enum product_order {
+  STREAM_A, /* needs at most FEW_ROWS rows, only b transposed, and no accumulating */
+  STREAM_B, /* needs a not to be transposed */
+  STREAM_C, /* needs a to be transposed */
+} product_order;
+
+/* Each element of c is summed `depth` terms at a time, in order, and that alone decides its bits. So c may be
+ * cut into blocks in any way. */
+typedef struct product_method {
+  product_order order;
+  int64_t depth;
+} product_method;
+
+enum {
+  FEW_ROWS = 64,
+  /* The most depth that each order has room for, and what STREAM_B does best with at few rows. */
+  STREAM_A_DEPTH = 1024,
+  STREAM_B_DEPTH = 512,
+  STREAM_C_DEPTH = 128,
+  SHALLOW_DEPTH = 64,
+  PRODUCT_SCRATCH_FLOATS = 76 << 10,
+};
 
 /* Rows of layer_norm, which is `centered`, or of rms_norm. */
 typedef struct norm_rows {
@@ -95,11 +137,16 @@ typedef struct adamw_step {
 enum { SUM_COLUMNS = 128 };
 
 typedef struct vector_routines {
+  const char *name;
+
   /* A function of one argument ignores b, which must still be readable. */
   void (*map)(map_kind kind, float *y, map_argument a, map_argument b, int64_t count);
   /* `first` is the position of x[0] in the stream, and a multiple of 4. */
   void (*dropout)(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
                   int64_t first);
+
+  /* `scratch` holds PRODUCT_SCRATCH_FLOATS. */
+  void (*multiply)(const product *p, product_method method, float *scratch);
 
   double (*sum)(const float *x, int64_t count);
   double (*square_sum)(const float *x, int64_t count);

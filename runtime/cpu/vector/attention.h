@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/vector/softmax.h"
 #include "runtime/cpu/vector/tiles.h"
+#include "runtime/cpu/vector/transpose.h"
 
 typedef struct query_block {
   const attention_head *head;
@@ -32,7 +33,8 @@ static void score(const query_block *b, float *scores, const float *by_key, cons
                               b->keys,
                               h->width,
                               round_up(b->queries, LANES),
-                              false});
+                              false,
+                              NULL});
 }
 
 static void find_weights(const query_block *b, float *weights, const float *q, const float *k) {
@@ -55,7 +57,8 @@ static void gather_keys(const query_block *b, float *by_query, const float *weig
                               b->queries,
                               b->keys,
                               h->width,
-                              false});
+                              false,
+                              NULL});
 }
 
 /* by_key[key] += the sum over queries of weights[key][query] * by_query[query] */
@@ -68,7 +71,8 @@ static void add_to_keys(const query_block *b, float *by_key, const float *weight
                               b->keys,
                               b->queries,
                               h->width,
-                              true});
+                              true,
+                              NULL});
 }
 
 static void attention(const attention_head *h, float *const *buffers, float *scratch) {

@@ -35,7 +35,9 @@ INLINE vector lane_numbers(void) {
 }
 
 /* load_part and store_part take the first `count` lanes, from 0 to LANES; the rest load as zero.
- * maximum gives b where either is NaN. if_less(a, b, yes, no) is a < b ? yes : no. */
+ * maximum gives b where either is NaN. if_less(a, b, yes, no) is a < b ? yes : no.
+ * A quad is four lanes: load_quads takes each from `step` floats further on, and the interleaves work within
+ * each, taking lanes in turn from the low or high halves of a and b, singly or in pairs. */
 #if defined(__AVX512F__)
 #include <immintrin.h>
 
@@ -54,6 +56,16 @@ INLINE vector if_less(vector a, vector b, vector yes, vector no) {
 }
 INLINE float sum_of_lanes(vector v) { return _mm512_reduce_add_ps(v); }
 INLINE float largest_lane(vector v) { return _mm512_reduce_max_ps(v); }
+INLINE vector load_quads(const float *from, int64_t step) {
+  __m512 v = _mm512_castps128_ps512(_mm_loadu_ps(from));
+  v = _mm512_mask_broadcast_f32x4(v, 0x00f0, _mm_loadu_ps(from + step));
+  v = _mm512_mask_broadcast_f32x4(v, 0x0f00, _mm_loadu_ps(from + 2 * step));
+  return _mm512_mask_broadcast_f32x4(v, 0xf000, _mm_loadu_ps(from + 3 * step));
+}
+INLINE vector interleave_low(vector a, vector b) { return _mm512_unpacklo_ps(a, b); }
+INLINE vector interleave_high(vector a, vector b) { return _mm512_unpackhi_ps(a, b); }
+INLINE vector low_pairs(vector a, vector b) { return _mm512_shuffle_ps(a, b, 0x44); }
+INLINE vector high_pairs(vector a, vector b) { return _mm512_shuffle_ps(a, b, 0xee); }
 
 #elif defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
@@ -81,6 +93,11 @@ INLINE float largest_lane(vector v) {
   half = _mm_max_ps(half, _mm_movehl_ps(half, half));
   return half[0] > half[1] ? half[0] : half[1];
 }
+INLINE vector load_quads(const float *from, int64_t step) { return _mm256_loadu2_m128(from + step, from); }
+INLINE vector interleave_low(vector a, vector b) { return _mm256_unpacklo_ps(a, b); }
+INLINE vector interleave_high(vector a, vector b) { return _mm256_unpackhi_ps(a, b); }
+INLINE vector low_pairs(vector a, vector b) { return _mm256_shuffle_ps(a, b, 0x44); }
+INLINE vector high_pairs(vector a, vector b) { return _mm256_shuffle_ps(a, b, 0xee); }
 
 #else
 
@@ -103,6 +120,11 @@ INLINE float largest_lane(vector v) {
   v = maximum(v, (vector){v[2], v[3], v[0], v[1]});
   return v[0] > v[1] ? v[0] : v[1];
 }
+INLINE vector load_quads(const float *from, __attribute__((unused)) int64_t step) { return load(from); }
+INLINE vector interleave_low(vector a, vector b) { return (vector){a[0], b[0], a[1], b[1]}; }
+INLINE vector interleave_high(vector a, vector b) { return (vector){a[2], b[2], a[3], b[3]}; }
+INLINE vector low_pairs(vector a, vector b) { return (vector){a[0], a[1], b[0], b[1]}; }
+INLINE vector high_pairs(vector a, vector b) { return (vector){a[2], a[3], b[2], b[3]}; }
 
 #endif
 

@@ -3,12 +3,15 @@
 #include "runtime/cpu/vector/attention.h"
 #include "runtime/cpu/vector/maps.h"
 #include "runtime/cpu/vector/norms.h"
+#include "runtime/cpu/vector/products.h"
 #include "runtime/cpu/vector/softmax.h"
 #include "runtime/cpu/vector/sums.h"
 
 const vector_routines ROUTINES = {
+    .name = INSTRUCTION_SET,
     .map = map,
     .dropout = dropout,
+    .multiply = multiply,
     .sum = sum,
     .square_sum = square_sum,
     .sum_columns = sum_columns,

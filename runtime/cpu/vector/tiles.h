@@ -4,49 +4,164 @@
 
 #include "runtime/cpu/vector/lanes.h"
 
-enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8 };
+enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES, LINE_FLOATS = 16 };
 
-INLINE void multiply_tile(const product *p, int64_t row, int64_t column, int rows, int vectors,
-                          int64_t left) {
-  vector sums[TILE_ROWS][TILE_VECTORS];
-  UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
-  const float *a = matrix_from(p->a, row, 0).data, *b = p->b.data + column;
-  int64_t down = p->a.transposed ? 1 : p->a.stride, along = p->a.transposed ? p->a.stride : 1;
-  for (int64_t k = 0; k < p->inner; k++) {
-    vector from_b[TILE_VECTORS];
-    UNROLLED for (int j = 0; j < vectors; j++) from_b[j] = load_some(b + k * p->b.stride + j * LANES, left);
-    UNROLLED for (int i = 0; i < rows; i++) {
-      vector from_a = splat(a[i * down + k * along]);
-      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = multiply_add(from_a, from_b[j], sums[i][j]);
+/* Rows of a transposed a that are packed together: whole tiles, and whole vectors. */
+enum { STRIP_ROWS = 48 };
+
+/* Cache lines that will be wanted soon. A tile asks for one with each term, since a burst of requests would
+ * stall it as long as the misses themselves. */
+typedef struct lines {
+  const float *first;
+  int64_t step, count;
+} lines;
+
+/* Up to TILE_ROWS by TILE_COLUMNS of a product. Element (i, k) of a is a[i * a_down + k * a_along]. */
+typedef struct tile {
+  const float *a, *b, *bias;
+  float *c;
+  int64_t a_down, a_along, b_stride, c_stride, rows, inner, columns;
+  bool accumulate;
+  lines ahead;
+} tile;
+
+/* A tile's shape in registers; constant wherever it is used, but for `lanes`. */
+typedef struct registers {
+  int rows, vectors;
+  bool partial; /* one vector wide, and only `lanes` of that */
+  int64_t lanes;
+} registers;
+
+typedef vector tile_sums[TILE_ROWS][TILE_VECTORS];
+
+/* Hides how a pointer was made. Otherwise the compiler keeps an address for each element of a tile, and runs
+ * out of registers. */
+#define FORGET(pointer) __asm__("" : "+r"(pointer))
+
+INLINE vector load_lanes(const float *from, registers r) {
+  return r.partial ? load_part(from, r.lanes) : load(from);
+}
+
+typedef struct strides {
+  int64_t a_down, a_along, b;
+} strides;
+
+INLINE void add_term(tile_sums sums, registers r, const float *a, int64_t a_down, const float *b) {
+  vector from_b[TILE_VECTORS];
+  UNROLLED for (int j = 0; j < r.vectors; j++) from_b[j] = load_lanes(b + j * LANES, r);
+  UNROLLED for (int i = 0; i < r.rows; i++) {
+    vector from_a = splat(a[i * a_down]);
+    UNROLLED for (int j = 0; j < r.vectors; j++) sums[i][j] = multiply_add(from_a, from_b[j], sums[i][j]);
+  }
+}
+
+/* Adds rows that are `stride` apart. */
+INLINE void add_rows(tile_sums sums, registers r, const float *from, int64_t stride) {
+  UNROLLED for (int i = 0; i < r.rows; i++, from += stride) {
+    FORGET(from);
+    UNROLLED for (int j = 0; j < r.vectors; j++) sums[i][j] += load_lanes(from + j * LANES, r);
+  }
+}
+
+INLINE void multiply_registers(const tile *t, int64_t row, int64_t column, registers r, strides s) {
+  tile_sums sums;
+  UNROLLED for (int i = 0; i < r.rows; i++) {
+    UNROLLED for (int j = 0; j < r.vectors; j++) sums[i][j] = splat(0);
+  }
+  const float *a = t->a + row * s.a_down, *b = t->b + column, *ahead = t->ahead.first;
+  int64_t fetching = row || column ? 0 : t->ahead.count, left = t->inner - fetching;
+  for (int64_t step = t->ahead.step; fetching > 0; fetching--, a += s.a_along, b += s.b, ahead += step) {
+    __builtin_prefetch(ahead, 0, 2);
+    add_term(sums, r, a, s.a_down, b);
+  }
+  for (; left > 0; left--, a += s.a_along, b += s.b) add_term(sums, r, a, s.a_down, b);
+  FORGET(t);
+  int64_t c_stride = t->c_stride;
+  float *c = t->c + row * c_stride + column;
+  if (t->accumulate) add_rows(sums, r, c, c_stride);
+  if (t->bias) add_rows(sums, r, t->bias + column, 0);
+  UNROLLED for (int i = 0; i < r.rows; i++, c += c_stride) {
+    FORGET(c);
+    UNROLLED for (int j = 0; j < r.vectors; j++) {
+      if (r.partial)
+        store_part(c, sums[i][j], r.lanes);
+      else
+        store(c + j * LANES, sums[i][j]);
     }
   }
-  UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++) {
-    float *c = p->c + (row + i) * p->c_stride + column + j * LANES;
-    store_some(c, p->accumulate ? load_some(c, left) + sums[i][j] : sums[i][j], left);
+}
+
+INLINE void multiply_rows(const tile *t, int64_t column, int vectors, bool partial, int64_t lanes) {
+  strides s = {t->a_down, t->a_along, t->b_stride};
+  if (t->rows == TILE_ROWS) {
+    multiply_registers(t, 0, column, (registers){TILE_ROWS, vectors, partial, lanes}, s);
+  } else if (t->rows == 4) {
+    multiply_registers(t, 0, column, (registers){4, vectors, partial, lanes}, s);
+  } else {
+    for (int64_t row = 0; row < t->rows; row++)
+      multiply_registers(t, row, column, (registers){1, vectors, partial, lanes}, s);
   }
 }
 
-INLINE void multiply_strip(const product *p, int64_t column, int vectors, int64_t left) {
-  int64_t row = 0;
-  for (; row + TILE_ROWS <= p->rows; row += TILE_ROWS)
-    multiply_tile(p, row, column, TILE_ROWS, vectors, left);
-  for (; row + 2 <= p->rows; row += 2) multiply_tile(p, row, column, 2, vectors, left);
-  if (row < p->rows) multiply_tile(p, row, column, 1, vectors, left);
+/* Nearly all of a large product goes through these two, whose strides are known. */
+static __attribute__((noinline)) void multiply_rows_by_panel(const tile *t) {
+  multiply_registers(t, 0, 0, (registers){TILE_ROWS, TILE_VECTORS, false, LANES},
+                     (strides){t->a_down, 1, TILE_COLUMNS});
+}
+static __attribute__((noinline)) void multiply_strip_by_panel(const tile *t) {
+  multiply_registers(t, 0, 0, (registers){TILE_ROWS, TILE_VECTORS, false, LANES},
+                     (strides){1, STRIP_ROWS, TILE_COLUMNS});
 }
 
-/* b may not be transposed. */
+static __attribute__((noinline)) void multiply_wide_tile(const tile *t) {
+  multiply_rows(t, 0, TILE_VECTORS, false, LANES);
+}
+static __attribute__((noinline)) void multiply_two_vectors(const tile *t) {
+  multiply_rows(t, 0, 2, false, LANES);
+}
+static __attribute__((noinline)) void multiply_one_vector(const tile *t, int64_t column) {
+  multiply_rows(t, column, 1, true, smaller(LANES, t->columns - column));
+}
+
+INLINE void multiply_tile(const tile *t) {
+  if (t->columns == TILE_COLUMNS) {
+    bool usual = t->rows == TILE_ROWS && t->b_stride == TILE_COLUMNS;
+    if (usual && t->a_along == 1)
+      multiply_rows_by_panel(t);
+    else if (usual && t->a_along == STRIP_ROWS && t->a_down == 1)
+      multiply_strip_by_panel(t);
+    else
+      multiply_wide_tile(t);
+    return;
+  }
+  int64_t column = TILE_VECTORS > 2 && t->columns >= 2 * LANES ? 2 * LANES : 0;
+  if (column) multiply_two_vectors(t);
+  for (; column < t->columns; column += LANES) multiply_one_vector(t, column);
+}
+
+/* How many of the `left` rows the next tile takes: two rows would leave the multipliers idle, so eight end as
+ * four and four. */
+INLINE int64_t tile_height(int64_t left) {
+  return left >= TILE_ROWS && left / 2 != 4 ? TILE_ROWS : smaller(left, 4);
+}
+
+/* b may not be transposed, and there is no bias. */
 static void multiply_in_cache(product p) {
-  int64_t i = 0;
-  for (; i + TILE_VECTORS * LANES <= p.columns; i += TILE_VECTORS * LANES)
-    multiply_strip(&p, i, TILE_VECTORS, LANES);
-  for (; TILE_VECTORS > 2 && i + 2 * LANES <= p.columns; i += 2 * LANES) multiply_strip(&p, i, 2, LANES);
-  for (; i < p.columns; i += LANES) multiply_strip(&p, i, 1, p.columns - i);
-}
-
-static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
-                      int64_t columns) {
-  for (int64_t i = 0; i < rows; i++)
-    for (int64_t j = 0; j < columns; j++) to[j * to_stride + i] = from[i * from_stride + j];
+  tile t = {.a_down = p.a.transposed ? 1 : p.a.stride,
+            .a_along = p.a.transposed ? p.a.stride : 1,
+            .b_stride = p.b.stride,
+            .c_stride = p.c_stride,
+            .inner = p.inner,
+            .accumulate = p.accumulate};
+  for (int64_t column = 0; column < p.columns; column += TILE_COLUMNS)
+    for (int64_t row = 0; row < p.rows; row += t.rows) {
+      t.rows = tile_height(p.rows - row);
+      t.columns = smaller(TILE_COLUMNS, p.columns - column);
+      t.a = p.a.data + row * t.a_down;
+      t.b = p.b.data + column;
+      t.c = p.c + row * p.c_stride + column;
+      multiply_tile(&t);
+    }
 }
 
 #endif
