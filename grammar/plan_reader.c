@@ -39,11 +39,44 @@ static void check_format(const json_document *d) {
               PLAN_VERSION);
 }
 
+static void check_processes(const json_document *d, const cJSON *processes, const ps_layout *layout) {
+  if (cJSON_GetArraySize(processes) != layout->pp)
+    json_fail(d, processes, "the mesh must list the processes of each of the %d ranks", layout->pp);
+  const cJSON *position, *item;
+  int next = 0;
+  cJSON_ArrayForEach(position, processes) {
+    if (cJSON_GetArraySize(json_list(d, position)) != layout->dp * layout->tp)
+      json_fail(d, position, "each rank has %d processes (dp %d, tp %d), so that every group is whole",
+                layout->dp * layout->tp, layout->dp, layout->tp);
+    cJSON_ArrayForEach(item, position) {
+      if (json_int(d, item, 0, MAX_PROCESSES) != next++)
+        json_fail(d, item, "processes are numbered in order, so this one must be %d", next - 1);
+    }
+  }
+}
+
+static void read_mesh(const json_document *d, plan_header *h) {
+  static const char *const names[] = {"pp", "dp", "tp"};
+  const cJSON *mesh = json_find(d->root, "mesh");
+  if (!mesh) return;
+  if (h->kind == PLAN_OF_RANKS) json_fail(d, mesh, "a per-rank plan has no mesh");
+  const cJSON *axes = list_field(d, mesh, "axes"), *shape = list_field(d, mesh, "shape");
+  for (int i = 0; i < 3; i++)
+    if (cJSON_GetArraySize(axes) != 3 || cJSON_GetArraySize(shape) != 3 ||
+        strcmp(json_string(d, cJSON_GetArrayItem(axes, i)), names[i]) != 0)
+      json_fail(d, mesh, "the mesh's axes must be pp, dp and tp, and its shape must give the size of each");
+  int pp = h->layout.pp;
+  if (json_int(d, shape->child, 1, MAX_STAGES) != pp) json_fail(d, shape, "the plan has pp = %d", pp);
+  h->layout.dp = (int)json_int(d, shape->child->next, 1, MAX_PROCESSES / pp);
+  h->layout.tp = (int)json_int(d, shape->child->next->next, 1, MAX_PROCESSES / pp / h->layout.dp);
+  check_processes(d, list_field(d, mesh, "processes"), &h->layout);
+}
+
 /* Without a "layout", the plan holds all of its ranks and stages. */
 static plan_header read_header(const json_document *d) {
   check_format(d);
   plan_header h = {.kind = json_find(d->root, "programs") ? PLAN_OF_PROGRAM : PLAN_OF_JOBS,
-                   .layout.size = sizeof h.layout};
+                   .layout = {.size = sizeof h.layout, .dp = 1, .tp = 1}};
   h.layout.schedule = json_string(d, json_need(d, d->root, "schedule"));
   h.layout.micro_batches = int_field(d, d->root, "micro_batches", 1, MAX_MICRO_BATCHES);
   const cJSON *ranks = list_field(d, d->root, "ranks"), *layout = json_find(d->root, "layout"), *rank;
@@ -58,6 +91,7 @@ static plan_header read_header(const json_document *d) {
   h.stage_count = int_field(d, layout, "stages", h.layout.pp, MAX_STAGES);
   const cJSON *limit = json_find(layout, "memory_limit");
   if (limit) h.layout.memory_limit = (int64_t)fmin(fmax(json_number(d, limit), 0), 0x1p62);
+  h.layout.shard_optimizer = cJSON_IsTrue(json_find(layout, "shard_optimizer"));
   if (h.kind == PLAN_OF_PROGRAM && cJSON_IsTrue(json_find(layout, "per_rank"))) h.kind = PLAN_OF_RANKS;
   return h;
 }
@@ -169,8 +203,9 @@ static void read_contents(ps_plan *plan, const json_document *d, bool alone) {
 
 static void check_agreement(const ps_plan *plan, const json_document *d, plan_header h,
                             const char *first_path) {
-  const char *differs = h.kind != plan->kind                                   ? "kind"
-                        : h.layout.pp != plan->layout.pp                       ? "number of ranks"
+  const char *differs = h.kind != plan->kind                                               ? "kind"
+                        : h.layout.pp != plan->layout.pp                                   ? "number of ranks"
+                        : h.layout.dp != plan->layout.dp || h.layout.tp != plan->layout.tp ? "mesh"
                         : h.stage_count != plan->stage_count                   ? "number of stages"
                         : h.layout.micro_batches != plan->layout.micro_batches ? "number of micro-batches"
                                                                                : NULL;
@@ -212,6 +247,7 @@ static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t coun
               "this is not a plan; make one with 'pipesplit split'");
     const json_document *d = json_parse(file, text);
     plan_header h = read_header(d);
+    read_mesh(d, &h);
     if (!plan) {
       h.layout.chunks = h.stage_count <= MAX_STAGES ? h.stage_count / h.layout.pp : 0;
       plan = plan_new(scratch, h.kind, &h.layout);

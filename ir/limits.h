@@ -5,12 +5,13 @@
 #include <stdint.h>
 
 enum {
-  MAX_RANK = 12,       /* axes of a tensor */
-  MAX_OPS = 1 << 24,   /* ops in one module, generated ones included */
-  MAX_RESULTS = 65535, /* results, and attributes, of one op */
-  MAX_NAME = 1024,     /* bytes in a name */
-  MAX_NESTING = 64,    /* lists in lists, regions in regions */
-  MAX_STAGES = 4096,   /* and so pipeline ranks */
+  MAX_RANK = 12,           /* axes of a tensor */
+  MAX_OPS = 1 << 24,       /* ops in one module, generated ones included */
+  MAX_RESULTS = 65535,     /* results, and attributes, of one op */
+  MAX_NAME = 1024,         /* bytes in a name */
+  MAX_NESTING = 64,        /* lists in lists, regions in regions */
+  MAX_STAGES = 4096,       /* and so pipeline ranks */
+  MAX_PROCESSES = 1 << 20, /* pp times dp times tp; also the ranks of any mesh */
   MAX_MICRO_BATCHES = 1 << 16,
   MAX_STAGE_RUNS = 1 << 21, /* stages times micro-batches */
 };

@@ -29,7 +29,13 @@
   ATTRS(NEEDED_IN(peer, ATTR_INT, 0, MAX_STAGES - 1), OPTIONAL("tag", ATTR_STRING, 0),      \
         OPTIONAL("dynamic_shape", ATTR_BOOL, 0), OPTIONAL("use_calc_stream", ATTR_BOOL, 0), \
         OPTIONAL("execution_stream", ATTR_STRING, 0), OPTIONAL("scheduling_priority", ATTR_INT, 0))
+#define LINE_ATTRS CHOICE("over", "tp|dp"), NEEDED_IN("ranks", ATTR_INT, 1, MAX_PROCESSES)
+#define AXIS_ATTR(name) RANGED(name, ATTR_INT, 0, 0, MAX_RANK - 1)
+#define DIVIDED_ATTRS OPTIONAL("whole", ATTR_LIST, 0), AXIS_ATTR("tp_axis"), AXIS_ATTR("dp_axis")
 
+static const attr_spec line_attrs[] = {LINE_ATTRS, {0}};
+static const attr_spec short_shard_attrs[] = {
+    LINE_ATTRS, AXIS_ATTR("axis"), NEEDED_IN("size", ATTR_INT, 0, 1e15), {0}};
 static const attr_spec gelu_attrs[] = {CHOICE("approximate", "none|tanh"), {0}};
 static const attr_spec softmax_attrs[] = {OPTIONAL("axis", ATTR_INT, -1), {0}};
 static const attr_spec norm_attrs[] = {NOT_NEGATIVE("eps", 1e-5), {0}};
@@ -54,7 +60,7 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_PARAM]         = {"param", 0, 0, 1, SOURCE | TRAIT_NAMED | TRAIT_PERSISTS, shape_of_param,
                         ATTRS(CHOICE("init", "normal|zeros|ones"), NOT_NEGATIVE("std", 0.02),
                               OPTIONAL("trainable", ATTR_BOOL, 1), NOT_NEGATIVE("weight_decay", 0),
-                              OPTIONAL("shard", ATTR_INT, 0))},
+                              OPTIONAL("shard", ATTR_INT, 0), OPTIONAL("experts", ATTR_BOOL, 0), DIVIDED_ATTRS)},
   [OP_LINEAR]        = {"linear", 2, 3, 1, 0, shape_of_linear, NULL},
   [OP_MATMUL]        = {"matmul", 2, 2, 1, 0, shape_of_matmul,
                         ATTRS(OPTIONAL("transpose_a", ATTR_BOOL, 0), OPTIONAL("transpose_b", ATTR_BOOL, 0))},
@@ -92,6 +98,9 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_OUTPUT]        = {"output", 1, ANY_COUNT, 0, 0, NULL, NULL},
   [OP_SEND]          = {"send", 1, 1, 0, TRAIT_SENDS, NULL, MESSAGE_ATTRS("to")},
   [OP_RECV]          = {"recv", 0, 0, 1, TRAIT_RECEIVES | TRAIT_TYPED, NULL, MESSAGE_ATTRS("from")},
+  [OP_RESHARD]       = {"reshard", 1, 1, 1, 0, shape_of_reshard, ATTRS(OPTIONAL("shard", ATTR_INT, 0))},
+  [OP_DIST_RESHAPE]  = {"dist_reshape", 1, 1, 1, 0, shape_of_dist_reshape,
+                        ATTRS(NEEDED("shape", ATTR_LIST), OPTIONAL("shard", ATTR_INT, 0))},
 
   [OP_BROADCAST]              = {"broadcast", 1, 1, 1, TRAIT_TYPED, shape_of_broadcast, NULL},
   [OP_SUM_TO]                 = {"sum_to", 1, 1, 1, WEIGHT_GRAD | TRAIT_TYPED, shape_of_sum_to, NULL},
@@ -115,7 +124,8 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_ATTENTION_GRAD]         = {"attention_grad", 4, 4, 3, GRAD, shape_of_attention_grad, attention_attrs},
   [OP_CROSS_ENTROPY_GRAD]     = {"cross_entropy_grad", 3, 3, 1, GRAD, shape_of_cross_entropy_grad, loss_attrs},
 
-  [OP_STATE]          = {"state", 0, 0, 1, TRAIT_TYPED | TRAIT_NAMED | TRAIT_PERSISTS, NULL, NULL},
+  [OP_STATE]          = {"state", 0, 0, 1, TRAIT_TYPED | TRAIT_NAMED | TRAIT_PERSISTS, shape_of_declared,
+                         ATTRS(DIVIDED_ATTRS)},
   [OP_TALLY]          = {"tally", 2, 2, 1, TRAIT_ACCUMULATES, shape_of_tally, NULL},
   [OP_REPORT]         = {"report", 1, 1, 0, TRAIT_OPTIMIZER, shape_of_report, NULL},
   [OP_SQUARE_SUM]     = {"square_sum", 1, 1, 1, TRAIT_OPTIMIZER, shape_of_square_sum, NULL},
@@ -128,6 +138,20 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_ADAMW]          = {"adamw", 6, 6, 0, UPDATE, shape_of_update,
                          ATTRS(ADAM_ATTRS, NOT_NEGATIVE("weight_decay", 0))},
   [OP_ASSIGN]         = {"assign", 2, 2, 0, UPDATE, shape_of_assign, NULL},
+
+  [OP_REDISTRIBUTE]   = {"redistribute", 1, 1, 1, TRAIT_MESH | TRAIT_TYPED, shape_of_redistribute,
+                         ATTRS(LINE_ATTRS, CHOICE("from", "whole|partial|fanned"), AXIS_ATTR("from_axis"),
+                               CHOICE("to", "whole|partial|fanned"), AXIS_ATTR("to_axis"))},
+  [OP_ALL_REDUCE]     = {"all_reduce", 1, 1, 1, TRAIT_MESH, shape_of_copy, line_attrs},
+  [OP_ALL_GATHER]     = {"all_gather", 1, 1, 1, TRAIT_MESH | TRAIT_TYPED, shape_of_all_gather, line_attrs},
+  [OP_REDUCE_SCATTER] = {"reduce_scatter", 1, 1, 1, TRAIT_MESH | TRAIT_TYPED, shape_of_reduce_scatter, line_attrs},
+  [OP_ALL_TO_ALL]     = {"all_to_all", 1, 1, 1, TRAIT_MESH | TRAIT_TYPED, shape_of_all_to_all, line_attrs},
+  [OP_SUM_REPLICAS]   = {"sum_replicas", 1, 2, 0, TRAIT_MESH, shape_of_sum_replicas, line_attrs},
+  [OP_OWN_PART]       = {"own_part", 1, 1, 1, TRAIT_MESH | TRAIT_TYPED, shape_of_own_part,
+                         ATTRS(LINE_ATTRS, RANGED("runs", ATTR_INT, 1, 1, 1e15))},
+  [OP_FIRST_ONLY]     = {"first_only", 1, 1, 1, TRAIT_MESH, shape_of_copy, line_attrs},
+  [OP_PACK_SHARD]     = {"pack_shard", 1, 1, 1, TRAIT_MESH, shape_of_short_shard, short_shard_attrs},
+  [OP_UNPACK_SHARD]   = {"unpack_shard", 1, 1, 1, TRAIT_MESH, shape_of_short_shard, short_shard_attrs},
 
   [OP_KEEP] = {"keep", 1, 1, 0, TRAIT_KEEPS, NULL, ATTRS(NEEDED("name", ATTR_STRING))},
   [OP_TAKE] = {"take", 0, 0, 1, TRAIT_TAKES | TRAIT_TYPED, NULL,

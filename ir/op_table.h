@@ -41,6 +41,8 @@ typedef enum op_kind {
   OP_OUTPUT,
   OP_SEND,
   OP_RECV,
+  OP_RESHARD,
+  OP_DIST_RESHAPE,
 
   /* Gradients. `dy` is the gradient of the forward result `y`; `: T` marks a type that must be given. */
   OP_BROADCAST,              /* (x) : T            x repeated to T's shape */
@@ -73,6 +75,19 @@ typedef enum op_kind {
   OP_ADAMW,          /* (w, gradient, scale, rate, mean, variance), likewise */
   OP_ASSIGN,         /* (w, x)               copies x into w */
 
+  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh_ops.h. A part is one of `ranks` equal
+   * stretches of a buffer. Those from all_reduce to sum_replicas are the collectives. */
+  OP_REDISTRIBUTE,   /* (x) : T              from one spread to another; lowered to the rest */
+  OP_ALL_REDUCE,     /* (x)                  the ranks' sum */
+  OP_ALL_GATHER,     /* (x) : T              part r is rank r's x */
+  OP_REDUCE_SCATTER, /* (x) : T              this rank's part of the ranks' sum */
+  OP_ALL_TO_ALL,     /* (x) : T              part r is this rank's part of rank r's x */
+  OP_SUM_REPLICAS,   /* (state[, part])      starts an all-reduce in place, or a reduce-scatter into `part` */
+  OP_OWN_PART,       /* (x) : T              this rank's part of each of x's `runs` stretches */
+  OP_FIRST_ONLY,     /* (x)                  x on the first rank, and zeros on the others */
+  OP_PACK_SHARD,     /* (x)                  a shard of `size` along `axis` without its padding, then zeros */
+  OP_UNPACK_SHARD,   /* (x)                  the reverse, with zeros for padding */
+
   /* Between sub-programs. */
   OP_KEEP, /* (x) {name}            leaves x for later jobs */
   OP_TAKE, /* {name} : T            what an earlier job kept, or a parameter or state of that name */
@@ -97,6 +112,7 @@ enum {
   /* It may leave out its result and take a `state` of that type as one more argument. It then adds to that
    * state, which its first run in each step overwrites. */
   TRAIT_ACCUMULATES = 1 << 12,
+  TRAIT_MESH = 1 << 13, /* its result depends on where on the mesh it runs */
 };
 
 typedef struct attr_spec {

@@ -16,6 +16,8 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   layout.micro_batches =
       setting(a->context, "the number of micro-batches", layout.micro_batches, 1, MAX_MICRO_BATCHES);
   layout.chunks = setting(a->context, "chunks", layout.chunks, 0, MAX_STAGES / layout.pp);
+  layout.tp = setting(a->context, "tp", layout.tp, 1, MAX_PROCESSES / layout.pp);
+  layout.dp = setting(a->context, "dp", layout.dp, 1, MAX_PROCESSES / layout.pp / layout.tp);
   layout.schedule = arena_format(a, "%s", layout.schedule ? layout.schedule : "1f1b");
   if (layout.objective) layout.objective = arena_format(a, "%s", layout.objective);
   if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
@@ -27,6 +29,8 @@ ps_plan *plan_new(arena *parent, plan_kind kind, const ps_layout *layout) {
   arena *a = arena_new(parent);
   ps_plan *plan = arena_alloc(a, 1, sizeof *plan);
   *plan = (ps_plan){.arena = a, .kind = kind, .layout = layout_read(a, layout)};
+  if (kind == PLAN_OF_RANKS && plan->layout.dp * plan->layout.tp > 1)
+    fail(a->context, PS_ERROR_USAGE, "--dp and --tp divide a whole program, but this is one rank's already");
   return plan;
 }
 
@@ -88,15 +92,12 @@ unsigned *rank_job_types(arena *a, const ps_plan *plan, const rank_plan *rank) {
 }
 
 const char *job_type_name(job_type type) {
-  static const char *const names[JOB_TYPE_COUNT] = {[JOB_RECV_FORWARD] = "recv_forward",
-                                                    [JOB_FORWARD] = "forward",
-                                                    [JOB_SEND_FORWARD] = "send_forward",
-                                                    [JOB_RECV_BACKWARD] = "recv_backward",
-                                                    [JOB_BACKWARD] = "backward",
-                                                    [JOB_BACKWARD_B] = "backward_b",
-                                                    [JOB_BACKWARD_W] = "backward_w",
-                                                    [JOB_SEND_BACKWARD] = "send_backward",
-                                                    [JOB_OPT] = "opt"};
+  static const char *const names[JOB_TYPE_COUNT] = {
+      [JOB_RECV_FORWARD] = "recv_forward", [JOB_FORWARD] = "forward",
+      [JOB_SEND_FORWARD] = "send_forward", [JOB_RECV_BACKWARD] = "recv_backward",
+      [JOB_BACKWARD] = "backward",         [JOB_BACKWARD_B] = "backward_b",
+      [JOB_BACKWARD_W] = "backward_w",     [JOB_SEND_BACKWARD] = "send_backward",
+      [JOB_REDUCE_GRAD] = "reduce_grad",   [JOB_OPT] = "opt"};
   return names[type];
 }
 
@@ -112,6 +113,7 @@ job_type job_type_named(const char *name) {
 
 const char *describe_job(arena *a, job j) {
   if (j.type == JOB_OPT) return "opt";
+  if (j.type == JOB_REDUCE_GRAD) return arena_format(a, "reduce_grad (stage %d)", j.stage);
   return arena_format(a, "%s (stage %d, micro-batch %d)", job_piece_name(a, j.type, j.piece), j.stage,
                       j.micro_batch);
 }

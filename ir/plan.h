@@ -15,7 +15,8 @@ typedef enum job_type {
   JOB_BACKWARD_B,
   JOB_BACKWARD_W,
   JOB_SEND_BACKWARD,
-  JOB_OPT, /* one a rank, last, on the rank's first stage, with micro-batch 0 */
+  JOB_REDUCE_GRAD, /* with replicas, one a stage, with micro-batch 0; opt waits for what it starts */
+  JOB_OPT,         /* one a rank, last, on the rank's first stage, with micro-batch 0 */
   JOB_TYPE_COUNT
 } job_type;
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ir/dialect.h"
+#include "ir/mesh_ops.h"
 
 static void write_job(writer *out, job j) {
   write_text(out, "{\"type\": \"");
@@ -76,8 +77,22 @@ static void write_programs(writer *out, const ps_plan *plan) {
 static void write_layout(writer *out, const ps_plan *plan) {
   write_format(out, " \"layout\": {\"pp\": %d, \"stages\": %d", plan->layout.pp, plan->stage_count);
   if (plan->layout.memory_limit) write_format(out, ", \"memory_limit\": %" PRId64, plan->layout.memory_limit);
+  if (plan->layout.shard_optimizer) write_text(out, ", \"shard_optimizer\": true");
   if (plan->kind == PLAN_OF_RANKS) write_text(out, ", \"per_rank\": true");
   write_text(out, "},\n");
+}
+
+/* Processes are numbered with tp innermost, since its ranks talk the most. */
+static void write_mesh(writer *out, const ps_layout *layout) {
+  int grid = layout_grid_size(layout);
+  write_format(out,
+               " \"mesh\": {\"axes\": [\"pp\", \"dp\", \"tp\"], \"shape\": [%d, %d, %d], \"processes\": [",
+               layout->pp, layout->dp, layout->tp);
+  for (int process = 0; process < layout->pp * grid; process++) {
+    write_text(out, process % grid ? ", " : process ? "],\n  [" : "\n  [");
+    write_int(out, process);
+  }
+  write_text(out, "]]},\n");
 }
 
 static void write_prediction(writer *out, const prediction *predicted) {
@@ -103,6 +118,7 @@ void write_plan(writer *out, const ps_plan *plan) {
   write_json_string(out, plan->layout.schedule);
   write_format(out, ", \"micro_batches\": %d,\n", plan->layout.micro_batches);
   write_layout(out, plan);
+  if (layout_grid_size(&plan->layout) > 1) write_mesh(out, &plan->layout);
   if (plan->has_prediction) write_prediction(out, &plan->predicted);
   write_text(out, " \"ranks\": [");
   for (int r = 0; r < plan->rank_count; r++) {

@@ -37,5 +37,8 @@ shape_rule shape_of_assign, shape_of_attention, shape_of_attention_grad, shape_o
     shape_of_norm, shape_of_norm_grad, shape_of_norm_grad_weight, shape_of_pad, shape_of_param,
     shape_of_quotient, shape_of_report, shape_of_reshape, shape_of_scale, shape_of_slice, shape_of_softmax,
     shape_of_square_sum, shape_of_sum, shape_of_sum_to, shape_of_tally, shape_of_transpose, shape_of_update;
+shape_rule shape_of_all_gather, shape_of_all_to_all, shape_of_declared, shape_of_dist_reshape,
+    shape_of_own_part, shape_of_redistribute, shape_of_reduce_scatter, shape_of_reshard, shape_of_short_shard,
+    shape_of_sum_replicas;
 
 #endif

@@ -18,6 +18,8 @@ void shape_of_constant(shape_call *call) {
 }
 
 void shape_of_param(shape_call *call) {
+  shape_of_declared(call);
+  if (op_bool(call->op, "experts")) need_axis(call, 0, call->given[0]);
   if (op_attr(call->op, "shard")) need_axis(call, op_int(call->op, "shard"), call->given[0]);
 }
 

@@ -4,6 +4,7 @@
 static bool has(unsigned types, job_type wanted) { return types & (1U << wanted); }
 
 static job_type type_for(const op *o, role r, unsigned types) {
+  if (o->kind == OP_SUM_REPLICAS && has(types, JOB_REDUCE_GRAD)) return JOB_REDUCE_GRAD;
   if (r == ROLE_OPTIMIZE) return JOB_OPT;
   bool forward = r == ROLE_FORWARD;
   job_type receive = forward ? JOB_RECV_FORWARD : JOB_RECV_BACKWARD;
@@ -20,7 +21,7 @@ static void defer_weight_gradients(arena *a, const module *m, part *parts) {
   char *uses = arena_alloc(a, (size_t)m->op_count, 1);
   for (int i = m->op_count - 1; i >= 0; i--) {
     const op *o = &m->ops[i];
-    if (parts[i].type == JOB_OPT) continue;
+    if (parts[i].type >= JOB_REDUCE_GRAD) continue;
     bool accumulates = op_accumulates(o);
     bool feeds = uses[i] == ONLY_ACCUMULATED && (o->kind == OP_STATE || o->kind == OP_MATMUL);
     if (parts[i].type == JOB_BACKWARD_B && (accumulates || feeds)) parts[i].type = JOB_BACKWARD_W;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/dialect.h"
+#include "ir/mesh_ops.h"
 #include "passes/estimate.h"
 #include "passes/gradient_flow.h"
 #include "passes/passes.h"
@@ -86,9 +87,11 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
   check_source(program);
   int stage_count = schedule_stage_count(scratch, &plan->layout);
   module *m = promote(store, program);
+  if (needs_sharding(m, &plan->layout)) m = replacing(m, shard(store, m, &plan->layout));
   m = replacing(m, partition(store, m, stage_count));
   schedule_plan(plan, estimate_stages(scratch, m, stage_count));
-  m = replacing(m, differentiate(store, m));
+  m = replacing(m, differentiate(store, m, &plan->layout));
+  if (layout_grid_size(&plan->layout) > 1) m = replacing(m, lower_reshards(store, m));
   module **ranks = insert_messages(store, m, plan);
   module_release(m);
   for (int r = 0; r < plan->rank_count; r++) split_rank(plan, &plan->ranks[r], ranks[r]);

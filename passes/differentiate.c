@@ -5,6 +5,7 @@
 #include "passes/gradient.h"
 #include "passes/gradient_flow.h"
 #include "passes/passes.h"
+#include "passes/replicas.h"
 
 typedef struct slice_gradient {
   int value, axis;
@@ -31,21 +32,20 @@ static const char *fresh_name(backward_pass *b, int v) {
 
 const char *gradient_name(backward_pass *b, int i) { return fresh_name(b, forward_arg(b, i)); }
 
-static int add_state(backward_pass *b, const char *name, const type *t) {
-  return build_value(b->m, op_like(OP_STATE, &b->forward), NULL, 0, name, t);
-}
-
 static void accumulate(backward_pass *b, int parameter, op header, const int *args, int arg_count) {
   enum { MOST_ARGS = 4 };
   gradient_sum *sum = &b->sums[parameter];
   const char *name = arena_format(b->m->store, "%s@sum%d", b->m->values[parameter].name, sum->count);
   int all[MOST_ARGS + 1];
   for (int k = 0; k < arg_count; k++) all[k] = args[k];
-  all[arg_count] = add_state(b, name, value_type(b->m, parameter));
+  op state = op_like(OP_STATE, &b->forward);
+  declare_like(b->m->store, &state, value_op(b->m, parameter));
+  all[arg_count] = build_value(b->m, state, NULL, 0, name, value_type(b->m, parameter));
   build_value(b->m, header, all, arg_count + 1, NULL, NULL);
   sum->accumulators =
       arena_grow(b->scratch, sum->accumulators, (size_t)sum->count, sizeof *sum->accumulators);
-  sum->accumulators[sum->count++] = all[arg_count];
+  sum->accumulators[sum->count++] =
+      sum_over_replicas(b->m, &b->forward, all[arg_count], parameter, b->layout);
 }
 
 static void add_to_sum(backward_pass *b, int v, int g) {
@@ -164,8 +164,10 @@ static int start_backward(backward_pass *b) {
   int total = forward_arg(b, 0);
   int count =
       b->forward.arg_count == 2 ? forward_arg(b, 1) : constant_one(b, "@one", &(type){.dtype = DTYPE_F32});
-  int tally = add_state(b, "@tally", &(type){.dtype = DTYPE_F64, .rank = 1, .dims = {2}});
+  int tally = build_value(b->m, op_like(OP_STATE, &b->forward), NULL, 0, "@tally",
+                          &(type){.dtype = DTYPE_F64, .rank = 1, .dims = {2}});
   build_value(b->m, op_like(OP_TALLY, &b->forward), VALUES(total, count, tally), NULL, NULL);
+  sum_over_replicas(b->m, &b->forward, tally, NO_VALUE, b->layout);
   if (b->flows[total])
     give(b, 0, constant_one(b, gradient_name(b, 0), value_type(b->m, total)));
   else
@@ -185,7 +187,7 @@ static void finish_with_optimizer(backward_pass *b, const op *minimize, int tall
     gradients = arena_grow(b->scratch, gradients, (size_t)count, sizeof *gradients);
     gradients[count++] = (parameter_gradient){v, in_program_order, sum->count};
   }
-  add_optimizer(b->scratch, b->m, minimize, tally, gradients, count);
+  add_optimizer(b, minimize, tally, gradients, count);
 }
 
 /* Values keep their numbers, since `minimize` has no result. Its arguments stay in the table for the backward
@@ -199,13 +201,14 @@ static void copy_forward(arena *scratch, module *out, const module *m, op *heade
   }
 }
 
-module *differentiate(arena *store, const module *m) {
+module *differentiate(arena *store, const module *m, const ps_layout *layout) {
   module *out = module_derive(store, m);
   arena *scratch = arena_new(store);
   op minimize = op_blank(OP_OPAQUE);
   copy_forward(scratch, out, m, &minimize);
   if (find_minimize(m)) {
-    backward_pass b = {.m = out, .scratch = scratch, .flows = find_gradient_flow(scratch, m)};
+    backward_pass b = {
+        .m = out, .scratch = scratch, .layout = layout, .flows = find_gradient_flow(scratch, m)};
     b.sums = arena_alloc(scratch, (size_t)m->value_count, sizeof *b.sums);
     for (int v = 0; v < m->value_count; v++) b.sums[v].value = NO_VALUE;
     enter(&b, &minimize);

@@ -3,11 +3,13 @@
 #define PASSES_GRADIENT_H
 
 #include "ir/build.h"
+#include "pipesplit/plan.h"
 
 /* The backward pass being appended to a copy of the forward program. */
 typedef struct backward_pass {
   module *m;
   arena *scratch;
+  const ps_layout *layout;
   op forward;        /* the op being differentiated */
   const bool *flows; /* for each forward value: whether it gets a gradient */
   struct gradient_sum *sums;
@@ -45,7 +47,7 @@ typedef struct parameter_gradient {
 
 /* Appends what happens once a step. A parameter is updated on the stage of its first accumulator; the
  * `report` has no stage, since every rank runs it. */
-void add_optimizer(arena *scratch, module *m, const op *minimize, int tally,
-                   const parameter_gradient *gradients, int count);
+void add_optimizer(const backward_pass *b, const op *minimize, int tally, const parameter_gradient *gradients,
+                   int count);
 
 #endif

@@ -1,5 +1,6 @@
 /* One gradient rule for each op. A rule runs only if some argument wants a gradient. */
 #include "ir/geometry.h"
+#include "ir/mesh_ops.h"
 #include "passes/gradient.h"
 
 static op plain(const backward_pass *b, op_kind kind) { return op_like(kind, &b->forward); }
@@ -210,6 +211,20 @@ static void of_cross_entropy(backward_pass *b, int dy) {
   give_op(b, 0, alike(b, OP_CROSS_ENTROPY_GRAD), VALUES(dy, forward_arg(b, 0), forward_arg(b, 1)));
 }
 
+static int spread_of_gradient(int spread) {
+  return spread == SPREAD_FANNED ? SPREAD_PARTIAL : spread == SPREAD_PARTIAL ? SPREAD_WHOLE : spread;
+}
+
+static void of_redistribute(backward_pass *b, int dy) {
+  const op *o = &b->forward;
+  int from = spread_of_gradient(redistributed_to(o)), to = spread_of_gradient(redistributed_from(o));
+  give_op(b, 0, op_redistribute(b->m->store, o, op_line(o), from, to), VALUES(dy));
+}
+
+static void of_pack_shard(backward_pass *b, int dy) {
+  give_op(b, 0, alike(b, b->forward.kind == OP_PACK_SHARD ? OP_UNPACK_SHARD : OP_PACK_SHARD), VALUES(dy));
+}
+
 static int gradient_or_zeros(backward_pass *b, int v) {
   int g = gradient_of(b, v);
   if (g != NO_VALUE) return g;
@@ -272,6 +287,11 @@ gradient_rule *gradient_rule_of(op_kind kind) {
       [OP_CAST] = of_cast,
       [OP_DROPOUT] = of_dropout,
       [OP_CROSS_ENTROPY] = of_cross_entropy,
+      [OP_RESHARD] = of_reshape,
+      [OP_DIST_RESHAPE] = of_reshape,
+      [OP_REDISTRIBUTE] = of_redistribute,
+      [OP_PACK_SHARD] = of_pack_shard,
+      [OP_UNPACK_SHARD] = of_pack_shard,
       [OP_BROADCAST] = of_add,
       [OP_PAD] = of_concat,
   };

@@ -4,6 +4,7 @@
  * the optimizer needs goes straight to its rank. Each send and its receive are appended together, so every
  * rank sees its part of one global order, and the optimizer's messages cannot deadlock. */
 #include "ir/build.h"
+#include "ir/mesh_ops.h"
 #include "passes/passes.h"
 
 /* Each value has a list of the ranks that hold it, and one of those whose optimizer ops want it. */
@@ -22,8 +23,9 @@ typedef struct delivery {
   int *held, *wanted; /* the heads of those lists */
   int *reach;         /* the furthest stage on another rank that uses the value; or NO_STAGE */
   bool *used;
-  int *map;        /* into the rank being written */
-  int *travelling; /* the values that have cuts still to cross */
+  const bool *shared; /* by the tp ranks; NULL without any */
+  int *map;           /* into the rank being written */
+  int *travelling;    /* the values that have cuts still to cross */
   int travelling_count;
   role direction; /* and `stage`: how far the program has been walked */
   int stage;
@@ -61,9 +63,29 @@ static int add_message(delivery *p, int v, role direction, int from, int to, con
                      value_type(p->m, v));
 }
 
+/* Of a value that all tp ranks hold, each sends only its own part, and the receivers gather those. */
+static int add_partial_message(delivery *p, int v, role direction, int from, int to) {
+  module *sender = p->ranks[rank_of(p, from)], *receiver = p->ranks[rank_of(p, to)];
+  const value *whole = &p->m->values[v];
+  grid_line line = layout_line(&p->plan->layout, AXIS_TP);
+  op send = message_op(p, OP_SEND, v, direction, from, to),
+     recv = message_op(p, OP_RECV, v, direction, to, from);
+  type part = {.dtype = whole->type->dtype, .rank = 1, .dims = {type_count(whole->type) / line.ranks}};
+  const char *name = arena_format(sender->store, "%s@to%d", whole->name, to);
+  int sent = build_value(sender, op_across(sender->store, OP_OWN_PART, &send, line),
+                         VALUES(value_on(p, rank_of(p, from), v)), name, &part);
+  build_value(sender, send, VALUES(sent), NULL, NULL);
+  int received = build_value(receiver, recv, NULL, 0, name, &part);
+  return build_value(receiver, op_across(receiver->store, OP_ALL_GATHER, &recv, line), VALUES(received),
+                     whole->name, whole->type);
+}
+
 static void deliver(delivery *p, int v, role direction, int from, int to) {
   if (value_on(p, rank_of(p, to), v) != NO_VALUE) return;
-  int received = add_message(p, v, direction, from, to, p->m->values[v].name);
+  bool in_parts = p->shared && p->shared[v] && direction != ROLE_OPTIMIZE &&
+                  type_count(value_type(p->m, v)) % p->plan->layout.tp == 0;
+  int received = in_parts ? add_partial_message(p, v, direction, from, to)
+                          : add_message(p, v, direction, from, to, p->m->values[v].name);
   add_holder(p, &p->held[v], rank_of(p, to), received);
 }
 
@@ -174,6 +196,7 @@ module **insert_messages(arena *store, const module *m, const ps_plan *plan) {
                 .wanted = arena_ints(scratch, values, -1),
                 .reach = arena_ints(scratch, values, NO_STAGE),
                 .used = arena_alloc(scratch, values, sizeof *p.used),
+                .shared = plan->layout.tp > 1 ? find_shared_by_tp(scratch, m) : NULL,
                 .map = arena_ints(scratch, values, NO_VALUE),
                 .travelling = arena_ints(scratch, values, NO_VALUE),
                 .direction = ROLE_FORWARD};

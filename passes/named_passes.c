@@ -28,9 +28,18 @@ static module *run_partition(arena *store, const module *m, const ps_layout *lay
 }
 
 static module *run_differentiate(arena *store, const module *m, const ps_layout *layout) {
-  (void)layout;
   require_forward_program(m);
-  return differentiate(store, m);
+  return differentiate(store, m, layout);
+}
+
+static module *run_shard(arena *store, const module *m, const ps_layout *layout) {
+  require_forward_program(m);
+  return needs_sharding(m, layout) ? shard(store, m, layout) : copy_module(store, m);
+}
+
+static module *run_lower_reshards(arena *store, const module *m, const ps_layout *layout) {
+  (void)layout;
+  return lower_reshards(store, m);
 }
 
 static module *run_tag_roles(arena *store, const module *m, const ps_layout *layout) {
@@ -43,8 +52,10 @@ static const struct named_pass {
   module *(*run)(arena *store, const module *m, const ps_layout *layout);
 } passes[] = {
     {"promote", run_promote},
+    {"shard", run_shard},
     {"partition", run_partition},
     {"differentiate", run_differentiate},
+    {"lower-reshards", run_lower_reshards},
     {"tag-roles", run_tag_roles},
 };
 

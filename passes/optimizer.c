@@ -1,14 +1,17 @@
 /* What happens once a step: sum each parameter's accumulators, report the loss, find the one factor that
  * divides by the count and clips, and update. */
 #include "passes/gradient.h"
+#include "passes/replicas.h"
 
 typedef struct optimizer {
   module *m;
   arena *scratch;
+  const ps_layout *layout;
   const op *minimize;
   const parameter_gradient *gradients;
   int *totals; /* each parameter's summed gradient */
   int count;
+  bool divides[GRID_AXES]; /* any of the gradients */
 } optimizer;
 
 static op on_stage(const optimizer *o, op_kind kind, int stage) {
@@ -56,6 +59,26 @@ static int sum_accumulators(const optimizer *o, int p) {
   return total;
 }
 
+static bool is_divided(const optimizer *o, int p, grid_axis axis) {
+  return declared_spread(value_op(o->m, o->gradients[p].accumulators[0]), axis) >= 0;
+}
+
+static op across(const optimizer *o, op_kind kind, op like, grid_axis axis) {
+  return op_across(o->m->store, kind, &like, layout_line(o->layout, axis));
+}
+
+/* The squares are summed along each axis that divides any gradient, so one that it does not divide counts on
+ * the first rank alone. */
+static int add_square(const optimizer *o, int p) {
+  op header = for_parameter(o, p, op_blank(OP_SQUARE_SUM));
+  int square = build_value(o->m, header, VALUES(o->totals[p]), name_for(o, p, "square"), NULL);
+  for (grid_axis axis = 0; axis < GRID_AXES; axis++)
+    if (o->divides[axis] && !is_divided(o, p, axis))
+      square = build_value(o->m, across(o, OP_FIRST_ONLY, header, axis), VALUES(square),
+                           name_for(o, p, axis == AXIS_DP ? "dp_square" : "tp_square"), NULL);
+  return square;
+}
+
 /* Each stage packs its parameters' squared norms into one message. `order[p]` is where parameter p's lands.
  */
 static int gather_squares(const optimizer *o, int64_t *order) {
@@ -68,8 +91,7 @@ static int gather_squares(const optimizer *o, int64_t *order) {
   for (int s = 0; s < stages; s++) next[s + 1] += next[s];
   for (int p = 0; p < o->count; p++) {
     order[p] = next[owner_stage(o, p) + 1]++;
-    squares[order[p]] = build_value(o->m, for_parameter(o, p, op_blank(OP_SQUARE_SUM)), VALUES(o->totals[p]),
-                                    name_for(o, p, "square"), NULL);
+    squares[order[p]] = add_square(o, p);
   }
   int *packs = arena_ints(o->scratch, (size_t)stages, NO_VALUE), pack_count = 0;
   for (int s = 0, start = 0; s < stages; start = next[s++]) {
@@ -86,13 +108,25 @@ static int add_scale(const optimizer *o, int tally) {
   if (!op_attr(&header, "clip_norm")) return build_value(o->m, header, VALUES(tally), "@scale", NULL);
   int64_t *order = arena_alloc(o->scratch, (size_t)o->count, sizeof *order);
   int squares = gather_squares(o, order);
+  for (grid_axis axis = 0; axis < GRID_AXES; axis++)
+    if (o->divides[axis])
+      squares = build_value(o->m, across(o, OP_ALL_REDUCE, header, axis), VALUES(squares),
+                            axis == AXIS_DP ? "@dp_squares" : "@tp_squares", NULL);
   op_set_attr(o->m->store, &header, attr_ints(o->m->store, "order", order, o->count));
   return build_value(o->m, header, VALUES(tally, squares), "@scale", NULL);
 }
 
 static int add_state(const optimizer *o, int p, const char *suffix) {
-  return build_value(o->m, for_parameter(o, p, op_blank(OP_STATE)), NULL, 0, name_for(o, p, suffix),
-                     value_type(o->m, o->gradients[p].parameter));
+  op like = for_parameter(o, p, op_blank(OP_STATE));
+  return add_update_state(o->m, &like, o->gradients[p].parameter, o->layout, name_for(o, p, suffix));
+}
+
+/* Sets `to` from `from`, of which one is this replica's part of the other. */
+static void assign_across(const optimizer *o, int p, op_kind kind, int to, int from, const char *suffix) {
+  op assign = for_parameter(o, p, op_blank(OP_ASSIGN));
+  int moved = build_value(o->m, across(o, kind, assign, AXIS_DP), VALUES(from), name_for(o, p, suffix),
+                          value_type(o->m, to));
+  build_value(o->m, assign, VALUES(to, moved), NULL, NULL);
 }
 
 static void add_update(const optimizer *o, int p, op header, int scale, int rate) {
@@ -100,6 +134,11 @@ static void add_update(const optimizer *o, int p, op header, int scale, int rate
   const attr *own_decay = op_attr(value_op(o->m, parameter), "weight_decay");
   if (own_decay) op_set_attr(o->m->store, &header, *own_decay);
   int args[6] = {parameter, o->totals[p], scale, rate}, count = 4;
+  bool in_parts = updates_in_parts(o->m, parameter, o->layout);
+  if (in_parts) {
+    args[0] = add_state(o, p, "rows");
+    assign_across(o, p, OP_OWN_PART, args[0], parameter, "old_rows");
+  }
   if (header.kind == OP_ADAMW) {
     args[count++] = add_state(o, p, "mean");
     args[count++] = add_state(o, p, "variance");
@@ -107,11 +146,17 @@ static void add_update(const optimizer *o, int p, op header, int scale, int rate
     args[count++] = add_state(o, p, "velocity");
   }
   build_value(o->m, for_parameter(o, p, header), args, count, NULL, NULL);
+  if (in_parts) assign_across(o, p, OP_ALL_GATHER, parameter, args[0], "new_rows");
 }
 
-void add_optimizer(arena *scratch, module *m, const op *minimize, int tally,
-                   const parameter_gradient *gradients, int count) {
-  optimizer o = {m, scratch, minimize, gradients, arena_ints(scratch, (size_t)count, NO_VALUE), count};
+void add_optimizer(const backward_pass *b, const op *minimize, int tally, const parameter_gradient *gradients,
+                   int count) {
+  module *m = b->m;
+  optimizer o = {m,        b->scratch, b->layout,
+                 minimize, gradients,  arena_ints(b->scratch, (size_t)count, NO_VALUE),
+                 count,    {false}};
+  for (int p = 0; p < count; p++)
+    for (grid_axis axis = 0; axis < GRID_AXES; axis++) o.divides[axis] |= is_divided(&o, p, axis);
   build_value(m, on_stage(&o, OP_REPORT, NO_STAGE), VALUES(tally), NULL, NULL);
   if (!count) return;
   for (int p = 0; p < count; p++) o.totals[p] = sum_accumulators(&o, p);

@@ -7,13 +7,23 @@
 /* Casts the arguments of ops with TRAIT_PROMOTES to their result's element type. */
 module *promote(arena *store, const module *m);
 
+/* Whether `shard` would change the program. Fails for a program that has been sharded already. */
+bool needs_sharding(const module *m, const ps_layout *layout);
+/* Turns a forward program into the one that each tp rank runs, with `redistribute` ops where values move. */
+module *shard(arena *store, const module *m, const ps_layout *layout);
+/* Replaces those, and their gradients, by collectives. */
+module *lower_reshards(arena *store, const module *m);
+/* For each value of a lowered program: whether all tp ranks hold the same. */
+bool *find_shared_by_tp(arena *a, const module *m);
+
 /* Gives every op of a forward program its stage: by the marks if they give `stage_count` stages, else by
  * estimated cost. */
 module *partition(arena *store, const module *m, int stage_count);
 
 /* Replaces `minimize` by the backward pass and the optimizer, and gives every op its role. A generated op has
- * the stage and origin of the op that it was made for. The arithmetic does not depend on the stages. */
-module *differentiate(arena *store, const module *m);
+ * the stage and origin of the op that it was made for. The arithmetic does not depend on the stages.
+ * Of the layout, only its mesh counts. */
+module *differentiate(arena *store, const module *m, const ps_layout *layout);
 
 /* Each op's role: as given, completed from its neighbours, or inferred where no op has one. */
 role *find_roles(arena *a, const module *m);

@@ -9,7 +9,8 @@
 /* One micro-batch on one stage, in any one unit of time and any one of memory. */
 typedef struct stage_costs {
   double forward, backward_b, backward_w;
-  double transfer; /* the delay of a message between this stage and the next, if that is on another rank */
+  double transfer;    /* the delay of a message between this stage and the next, if that is on another rank */
+  double reduce_grad; /* once a step, beside the rank's other jobs; its opt waits for it */
   double forward_memory;                       /* taken when forward starts */
   double backward_b_memory, backward_w_memory; /* added when each ends, so negative */
   double fixed_memory;                         /* held all through the step, whatever the order */
@@ -48,7 +49,7 @@ double job_time(const stage_costs *costs, job j);
 /* The most that counts as within a limit, of which 0 means none. Sums of fractions may round upwards. */
 static inline double memory_allowed(double limit) { return limit > 0 ? limit * (1 + 1e-13) : INFINITY; }
 
-static inline bool job_computes(job_type type) { return !job_is_message(type) && type != JOB_OPT; }
+static inline bool job_computes(job_type type) { return !job_is_message(type) && type < JOB_REDUCE_GRAD; }
 static inline bool job_passes_gradient(job_type type) {
   return type == JOB_BACKWARD || type == JOB_BACKWARD_B;
 }

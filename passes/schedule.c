@@ -6,6 +6,7 @@
 #include "ir/writer.h"
 #include "passes/order_messages.h"
 #include "passes/registry.h"
+#include "passes/replicas.h"
 #include "passes/schedules/schedules.h"
 #include "passes/simulate.h"
 #include "passes/torch_csv.h"
@@ -119,7 +120,8 @@ const char *paddle_job_type(arena *a, const ps_layout *layout, job j) {
   return arena_format(a, "%s%d", job_type_name(j.type), j.stage / layout->pp);
 }
 
-static void fill_plan(ps_plan *plan, const pipeline *p, const stage_costs *costs) {
+static void fill_plan(ps_plan *plan, pipeline *p, const stage_costs *costs) {
+  if (plan->layout.dp > 1) add_reduce_grad_jobs(p);
   plan_set_size(plan, p->stage_count, p->rank_count);
   for (int stage = 0; stage < p->stage_count; stage++) plan->stage_rank[stage] = p->stage_rank[stage];
   for (int r = 0; r < p->rank_count; r++)

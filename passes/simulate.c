@@ -35,6 +35,13 @@ static double inputs_ready(const simulation *s, job j) {
               end_of(s, false, j.stage + 1, j.micro_batch) + delay_after(s, j.stage));
 }
 
+/* A rank's reductions follow one another. */
+static void time_reduction(const simulation *s, job j, rank_timeline *line) {
+  timed_job *timed = &line->jobs[line->finished];
+  timed->start = fmax(timed->start, line->reduced);
+  line->reduced = timed->end = timed->start + s->costs[j.stage].reduce_grad;
+}
+
 static void advance(simulation *s, int rank) {
   const job_list *jobs = &s->p->jobs[rank];
   rank_timeline *line = &s->result->ranks[rank];
@@ -42,9 +49,11 @@ static void advance(simulation *s, int rank) {
     job j = jobs->items[line->finished];
     double start = job_computes(j.type) ? fmax(line->last_end, inputs_ready(s, j)) : line->last_end;
     if (isinf(start)) return;
+    if (j.type == JOB_OPT) start = fmax(start, line->reduced);
     line->last_end = start + job_time(s->costs, j);
     line->jobs[line->finished] =
         (timed_job){.start = start, .end = line->last_end, .sequence = s->sequence++};
+    if (j.type == JOB_REDUCE_GRAD) time_reduction(s, j, line);
     if (!job_computes(j.type)) continue;
     line->first_start = fmin(line->first_start, start);
     line->busy += job_time(s->costs, j);

@@ -18,6 +18,7 @@ typedef struct rank_timeline {
   timed_job *jobs; /* one for each job in the rank's list */
   int finished;    /* how many of them could run */
   double first_start, last_end, busy, peak_memory;
+  double reduced; /* when its last reduce_grad ends */
 } rank_timeline;
 
 typedef struct timeline {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "ir/mesh_ops.h"
 #include "passes/place_memory.h"
 
 void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {
@@ -26,7 +27,7 @@ static void settle_memory(arena *scratch, ps_plan *plan, rank_plan *rank) {
   rank->peak_bytes = rank->memory->peak_bytes;
 }
 
-static const char *write_verdict(const ps_plan *plan, message_count messages) {
+static const char *write_verdict(const ps_plan *plan, message_count messages, int64_t collectives) {
   writer out = {.arena = plan->arena};
   int64_t jobs = 0, peak = 0;
   for (int r = 0; r < plan->rank_count; r++) {
@@ -44,6 +45,12 @@ static const char *write_verdict(const ps_plan *plan, message_count messages) {
                  "proved in the strict model (sends block, nothing is buffered): %" PRId64
                  " jobs on %d rank%s, %" PRId64 " messages matched, no deadlock",
                  jobs, plan->rank_count, plan->rank_count == 1 ? "" : "s", messages.matched);
+  if (layout_grid_size(&plan->layout) > 1)
+    write_format(&out,
+                 "; on a mesh of %d processes (pp %d, dp %d, tp %d), %" PRId64
+                 " collectives agree in each pipeline",
+                 plan->layout.pp * layout_grid_size(&plan->layout), plan->layout.pp, plan->layout.dp,
+                 plan->layout.tp, collectives);
   if (peak >= 0) write_format(&out, "; at most %s on a rank", describe_bytes(plan->arena, peak));
   return writer_text(&out);
 }
@@ -52,6 +59,9 @@ const char *verify_plan(ps_plan *plan) {
   arena *scratch = arena_new(plan->arena);
   for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
     verify_jobs(scratch, plan, &plan->ranks[r]);
+  int64_t collectives = 0;
+  for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
+    collectives += verify_mesh(scratch, plan, &plan->ranks[r]);
   message_count messages = verify_messages(scratch, plan);
   for (int r = 0; plan->kind != PLAN_OF_JOBS && r < plan->rank_count; r++) {
     arena_clear(scratch);
@@ -60,7 +70,7 @@ const char *verify_plan(ps_plan *plan) {
     settle_memory(scratch, plan, &plan->ranks[r]);
   }
   arena_free(scratch);
-  return plan->verdict = write_verdict(plan, messages);
+  return plan->verdict = write_verdict(plan, messages, collectives);
 }
 
 ps_status ps_plan_verify(ps_plan *plan, const char **verdict) {

@@ -23,6 +23,10 @@ typedef struct message_count {
  * receive is posted, and messages between two ranks match by order alone. */
 message_count verify_messages(arena *scratch, const ps_plan *plan);
 
+/* The rank's programs suit the plan's mesh, and its gradients are summed over the replicas. Returns how many
+ * collectives each of its processes joins in a step. */
+int64_t verify_mesh(arena *scratch, const ps_plan *plan, const rank_plan *rank);
+
 /* No buffer of the rank's memory map leaves the arena, or is reused while it is live. */
 void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank);
 

@@ -20,6 +20,9 @@ typedef struct ps_layout {
   const char *objective; /* what the schedule "auto" minimises: "makespan" (the default) or "span" */
   const char *costs;     /* the path of a JSON file of costs; default: estimates */
   bool split_backward;   /* Paddle's option of that name, for the lists of its "vpp" */
+  int dp;                /* data-parallel replicas; default 1 */
+  int tp;                /* ranks that share each marked parameter; default 1 */
+  bool shard_optimizer;  /* each replica keeps only its part of the optimizer's state */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

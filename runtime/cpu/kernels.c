@@ -32,6 +32,8 @@ static const struct {
     [OP_EMBEDDING] = {cpu_embedding, FIRST_IS_F32},
     [OP_ATTENTION] = {cpu_attention, ALL_F32},
     [OP_RESHAPE] = {cpu_copy, SAME},
+    [OP_RESHARD] = {cpu_copy, SAME},
+    [OP_DIST_RESHAPE] = {cpu_copy, SAME},
     [OP_TRANSPOSE] = {cpu_transpose, SAME},
     [OP_SLICE] = {cpu_slice, SAME},
     [OP_CONCAT] = {cpu_concat, SAME},

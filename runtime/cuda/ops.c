@@ -32,6 +32,8 @@ static const struct {
     [OP_EMBEDDING] = {build_embedding, F32, NUMBERS},
     [OP_ATTENTION] = {build_attention, F32, AS_FIRST},
     [OP_RESHAPE] = {build_copy, EVERY, AS_FIRST},
+    [OP_RESHARD] = {build_copy, EVERY, AS_FIRST},
+    [OP_DIST_RESHAPE] = {build_copy, EVERY, AS_FIRST},
     [OP_TRANSPOSE] = {build_transpose, EVERY, AS_FIRST},
     [OP_SLICE] = {build_slice, EVERY, AS_FIRST},
     [OP_CONCAT] = {build_concat, EVERY, AS_FIRST},

@@ -24,7 +24,8 @@ id_limit id_limit_of(const id_limits *limits, const char *input) {
 
 static bool only_moves_values(const op *o) {
   return o->kind == OP_RESHAPE || o->kind == OP_TRANSPOSE || o->kind == OP_SLICE || o->kind == OP_CONCAT ||
-         o->kind == OP_CAST || o->kind == OP_STOP_GRADIENT || o->kind == OP_BROADCAST || o->kind == OP_PAD;
+         o->kind == OP_CAST || o->kind == OP_STOP_GRADIENT || o->kind == OP_BROADCAST || o->kind == OP_PAD ||
+         (o->traits & TRAIT_MESH) || o->kind == OP_RESHARD || o->kind == OP_DIST_RESHAPE;
 }
 
 static id_limit limit_through(const module *m, const op *o, int argument, id_limit result) {

@@ -148,6 +148,8 @@ const kernel_case kernel_cases[] = {
   {.text = "cross_entropy_grad(f32[], f32[40, 3], i8[40]) {ignore_index = -1}", .least_id = -1, .ids = 3},
   {.text = "cross_entropy_grad(f32[], f32[4, 3], i32[4])", .least_id = -2, .ids = -1, .failure = "0 to 2"},
 
+  {.text = "reshard(f32[3, 5]) {shard = 1}"},
+  {.text = "dist_reshape(i32[4, 6]) {shape = [-1, 2], shard = 0}"},
   {.text = "reshape(f32[3, 3001]) {shape = [-1]}"},
   {.text = "reshape(bf16[2, 3]) {shape = [3, 2]}"},
   {.text = "stop_gradient(f64[5])"},

@@ -101,6 +101,8 @@ static long double element(const module *m, const op *o, const kernel_call *call
       return combined(o->kind, y->dtype, t[0].at[broadcast_source(x, y, i)],
                       t[1].at[broadcast_source(t[1].type, y, i)]);
     case OP_RESHAPE:
+    case OP_RESHARD:
+    case OP_DIST_RESHAPE:
     case OP_STOP_GRADIENT: return t[0].at[i];
     case OP_BROADCAST: return t[0].at[broadcast_source(x, y, i)];
     case OP_TRANSPOSE: return t[0].at[transpose_source(o, x, y, i)];
