@@ -12,6 +12,7 @@ enum {
   MAX_NESTING = 64,        /* lists in lists, regions in regions */
   MAX_STAGES = 4096,       /* and so pipeline ranks */
   MAX_PROCESSES = 1 << 20, /* pp times dp times tp; also the ranks of any mesh */
+  MAX_MESH_AXES = 16,
   MAX_MICRO_BATCHES = 1 << 16,
   MAX_STAGE_RUNS = 1 << 21, /* stages times micro-batches */
 };
