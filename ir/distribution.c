@@ -19,7 +19,8 @@ static ps_placement read_placement(ps_context *context, const distribution *d, i
 }
 
 /* All but the sizes of its dimensions. `shape` is set to the caller's. */
-static distribution read_placements(ps_context *context, const ps_distribution *given, const int64_t **shape) {
+static distribution read_placements(ps_context *context, const ps_distribution *given,
+                                    const int64_t **shape) {
   ps_distribution ours;
   read_options(context, &ours, sizeof ours, given);
   if (!ours.mesh || (ours.mesh->axis_count && !ours.placements))
@@ -31,7 +32,8 @@ static distribution read_placements(ps_context *context, const ps_distribution *
     d.placements[axis] = read_placement(context, &d, axis, ours.placements[axis]);
     if (!placement_is_partial(d.placements[axis])) continue;
     if (partial >= 0 && placement_reduction(d.placements[partial]) != placement_reduction(d.placements[axis]))
-      fail(context, PS_ERROR_USAGE, "the result of reducing axes '%s' and '%s' would depend on which went first",
+      fail(context, PS_ERROR_USAGE,
+           "the result of reducing axes '%s' and '%s' would depend on which went first",
            d.mesh->names[partial], d.mesh->names[axis]);
     partial = axis;
   }
@@ -68,7 +70,8 @@ type distribution_slice(const distribution *d, int member, int64_t offset[MAX_RA
   for (int axis = 0; axis < d->mesh->axis_count; axis++) {
     ps_placement p = d->placements[axis];
     if (p.kind == PS_SHARD)
-      narrow_to_shard(&offset[p.dim], &local.dims[p.dim], d->mesh->sizes[axis], mesh_place(d->mesh, member, axis));
+      narrow_to_shard(&offset[p.dim], &local.dims[p.dim], d->mesh->sizes[axis],
+                      mesh_place(d->mesh, member, axis));
   }
   return local;
 }
@@ -99,7 +102,8 @@ static void find_whole_shape(arena *a, distribution *d, const int64_t *const *lo
     read_shape(a->context, &local, local_shapes[member]);
     check_size(a->context, &local);
     for (int dim = 0; dim < local.rank; dim++)
-      if (counts_towards(d, member, dim) && __builtin_add_overflow(d->whole.dims[dim], local.dims[dim], &d->whole.dims[dim]))
+      if (counts_towards(d, member, dim) &&
+          __builtin_add_overflow(d->whole.dims[dim], local.dims[dim], &d->whole.dims[dim]))
         check_size(a->context, &(type){.rank = 1, .dims = {-1}});
   }
   check_size(a->context, &d->whole);
@@ -108,7 +112,8 @@ static void find_whole_shape(arena *a, distribution *d, const int64_t *const *lo
     type expected = distribution_slice(d, member, offset);
     read_shape(a->context, &local, local_shapes[member]);
     if (!type_equal(&local, &expected))
-      fail(a->context, PS_ERROR_INPUT, "the slices add up to %s, of which rank %d must hold %s, but it has %s",
+      fail(a->context, PS_ERROR_INPUT,
+           "the slices add up to %s, of which rank %d must hold %s, but it has %s",
            describe_type(a, &d->whole), d->mesh->ranks[member], describe_type(a, &expected),
            describe_type(a, &local));
   }
@@ -139,15 +144,16 @@ static void fill_open_size(arena *a, type *t, const type *before) {
 
 static void check_local_sizes(arena *a, const distribution *from, const distribution *to) {
   if (from->mesh->member_count != to->mesh->member_count || !same_partial_terms(a, from, to))
-    fail(a->context, PS_ERROR_INPUT, "a reshape moves nothing, so it must keep the ranks, and what is partial");
+    fail(a->context, PS_ERROR_INPUT,
+         "a reshape moves nothing, so it must keep the ranks, and what is partial");
   for (int member = 0; member < to->mesh->member_count; member++) {
     int64_t offset[MAX_RANK];
     int rank = to->mesh->ranks[member];
     type before = distribution_slice(from, mesh_member_of(from->mesh, rank), offset);
     type after = distribution_slice(to, member, offset);
     if (type_count(&before) != type_count(&after))
-      fail(a->context, PS_ERROR_INPUT, "rank %d holds %s, which cannot be reshaped to its new slice, %s", rank,
-           describe_type(a, &before), describe_type(a, &after));
+      fail(a->context, PS_ERROR_INPUT, "rank %d holds %s, which cannot be reshaped to its new slice, %s",
+           rank, describe_type(a, &before), describe_type(a, &after));
   }
 }
 

@@ -82,7 +82,8 @@ static ps_mesh *sub_mesh(arena *a, const ps_mesh *mesh, int member, unsigned kep
   return finish_mesh(sub, ranks);
 }
 
-ps_status ps_mesh_along(ps_context *context, const ps_mesh *mesh, const char *axis, int rank, ps_mesh **line) {
+ps_status ps_mesh_along(ps_context *context, const ps_mesh *mesh, const char *axis, int rank,
+                        ps_mesh **line) {
   trap t;
   *line = NULL;
   if (TRAP(context, &t)) {
@@ -99,7 +100,8 @@ ps_status ps_mesh_at(ps_context *context, const ps_mesh *mesh, const char *axis,
   if (TRAP(context, &t)) {
     int fixed = axis_named(&t.scratch, mesh, axis);
     if (index < 0 || index >= mesh->sizes[fixed])
-      fail(context, PS_ERROR_USAGE, "axis '%.100s' has size %d, so no index %d", axis, mesh->sizes[fixed], index);
+      fail(context, PS_ERROR_USAGE, "axis '%.100s' has size %d, so no index %d", axis, mesh->sizes[fixed],
+           index);
     *plane = sub_mesh(&t.scratch, mesh, mesh_moved(mesh, 0, fixed, index), ~(1U << fixed));
   }
   return trap_close(&t);

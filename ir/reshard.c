@@ -97,7 +97,8 @@ static void change_axis(planner *p, int axis, ps_placement to) {
 static bool has_final_parents(const distribution *now, const distribution *to, int axis) {
   ps_placement wanted = to->placements[axis];
   for (int outer = 0; wanted.kind == PS_SHARD && outer < axis; outer++)
-    if (placement_shards(now->placements[outer], wanted.dim) != placement_shards(to->placements[outer], wanted.dim))
+    if (placement_shards(now->placements[outer], wanted.dim) !=
+        placement_shards(to->placements[outer], wanted.dim))
       return false;
   return true;
 }

@@ -122,6 +122,7 @@ static void run_job(interpreter *it, int j) {
   double start = options->hooks.job_done ? monotonic_seconds() : 0;
   it->waited = 0;
   await_due_sends(it, j);
+  if (next.type == JOB_OPT) mesh_finish_sums(it->mesh);
   int index = plan_program_index(options->plan, next);
   if (index >= 0) run_routine(it, &it->routines[index]);
   if (!options->hooks.job_done) return;

@@ -42,7 +42,7 @@ typedef struct interpreter_options {
   const ps_plan *plan; /* verified */
   const rank_plan *rank;
   device *device;  /* open, and not yet started: loading prepares its kernels and starts it */
-  ps_group *group; /* its rank r runs the plan's rank r; may be NULL where the rank has no messages */
+  ps_group *group; /* all of the plan's processes, in order; may be NULL where the rank has no messages */
   uint64_t seed;
   int64_t first_micro_batch; /* this replica's first, among those of all replicas in a step */
   interpreter_hooks hooks;

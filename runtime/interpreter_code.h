@@ -4,6 +4,7 @@
 
 #include "ir/memory_map.h"
 #include "runtime/interpreter.h"
+#include "runtime/mesh_kernels.h"
 
 /* A new kind needs a case in interpreter_load.c to make it, and one in interpreter.c to run it. */
 typedef enum instruction_kind {
@@ -56,6 +57,7 @@ typedef struct routine {
 struct interpreter {
   arena *arena;
   interpreter_options options;
+  mesh_member *mesh; /* options.group is its pipeline */
   const memory_map *memory;
   char *base;    /* of the device's arena */
   void *staging; /* host room for any input or output; NULL where buffers are host memory */

@@ -114,7 +114,8 @@ static void add_kernel(loader *l, const op *o) {
   int assigned = o->kind == OP_ASSIGN ? index_in(l, &l->parameters, args[0]) : NO_INDEX;
   if (assigned != NO_INDEX) l->it->parameters.items[assigned].is_copy = true;
   device *d = l->it->options.device;
-  kernel prepared = d->table->prepare(d, l->m, o);
+  kernel prepared =
+      o->traits & TRAIT_MESH ? mesh_prepare(l->it->mesh, d, l->m, o) : d->table->prepare(d, l->m, o);
   add_whole_op(l, INSTRUCTION_KERNEL, o, state)->kernel = prepared;
 }
 
@@ -297,7 +298,7 @@ static void prepare_messages(loader *l) {
   list_due_sends(it);
   if (!group) return;
   ps_group_set_stream(group, it->options.device->stream);
-  group_reserve(group, most_in_flight(l));
+  group_reserve(group, most_in_flight(l) + mesh_most_in_flight(it->mesh));
   group_warm_up(group, l->peers);
   arena_defer(it->options.device->arena, abandon_step, it);
 }
@@ -307,6 +308,8 @@ interpreter *interpreter_load(arena *a, const interpreter_options *options) {
   if (!options->device->stream) interpreter_check_host_memory(a, rank->memory->peak_bytes);
   interpreter *it = arena_alloc(options->device->arena, 1, sizeof *it);
   *it = (interpreter){.arena = a, .options = *options, .memory = rank->memory};
+  it->mesh = mesh_join(a, &options->plan->layout, options->group);
+  it->options.group = mesh_pipeline(it->mesh);
   it->routines = arena_alloc(a, (size_t)rank->program_count, sizeof *it->routines);
   arena *scratch = arena_new(a);
   name_map empty = {.arena = scratch};

@@ -58,6 +58,8 @@ static bool run_collective(const void *settings, const kernel_call *call) {
   return true;
 }
 
+int mesh_most_in_flight(const mesh_member *member) { return member->most_sums + 1; }
+
 void mesh_finish_sums(mesh_member *member) {
   for (int i = 0; i < member->sum_count; i++) task_finish(member->sums[i]);
   member->sum_count = 0;
@@ -83,10 +85,8 @@ static kernel prepare_collective(mesh_member *member, const module *m, const op 
     c.operation.count /= line.ranks;
   if (!c.group)
     fail_at(a->context, op_location(m, o), "%s needs a process group, and this run has none", o->name);
-  if (c.overlaps) {
+  if (c.overlaps)
     member->sums = arena_grow(a, member->sums, (size_t)member->most_sums++, sizeof *member->sums);
-    group_reserve(c.group, 1);
-  }
   return (kernel){run_collective, arena_copy(a, &c, 1, sizeof c)};
 }
 

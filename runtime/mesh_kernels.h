@@ -17,6 +17,8 @@ ps_group *mesh_pipeline(const mesh_member *member);
 
 /* Unlike a device's own kernel, it fails through the rank's context when a peer does. */
 kernel mesh_prepare(mesh_member *member, device *d, const module *m, const op *o);
+/* Of the kernels prepared so far. */
+int mesh_most_in_flight(const mesh_member *member);
 /* Makes later work follow the sums that reduce_grad jobs have started. */
 void mesh_finish_sums(mesh_member *member);
 

@@ -30,7 +30,8 @@ static int64_t overlap(const box *a, const box *b, box *shared) {
   return box_count(a) && box_count(b) && box_intersect(a, b, shared) ? box_count(shared) : 0;
 }
 
-static void copy_overlap(void *to, const box *to_box, const void *from, const box *from_box, int element_size) {
+static void copy_overlap(void *to, const box *to_box, const void *from, const box *from_box,
+                         int element_size) {
   box shared;
   if (overlap(to_box, from_box, &shared)) box_copy(to, to_box, from, from_box, &shared, element_size);
 }
@@ -152,8 +153,12 @@ static void add_transfer(const move *m, transfers *list, operation_kind kind, in
   list->items = arena_grow(m->scratch, list->items, (size_t)list->count, sizeof *list->items);
   list->parts = arena_grow(m->scratch, list->parts, (size_t)list->count, sizeof *list->parts);
   list->parts[list->count] = part;
-  list->items[list->count++] = (operation){kind, step->before.whole.dtype, .peer = kind == OPERATION_SEND ? to : from,
-                                           .input = buffer, .output = buffer, .count = count};
+  list->items[list->count++] = (operation){kind,
+                                           step->before.whole.dtype,
+                                           .peer = kind == OPERATION_SEND ? to : from,
+                                           .input = buffer,
+                                           .output = buffer,
+                                           .count = count};
 }
 
 static void exchange(const move *m) {
@@ -183,8 +188,13 @@ static void redistribute(arena *a, ps_group *group, const distribution *from, co
   arena *previous = arena_new(a);
   for (int i = 0; i < steps.count; i++) {
     const reshard_step *step = &steps.items[i];
-    move m = {arena_new(a), group, step, mesh_member_of(step->before.mesh, ps_group_rank(group)),
-              mesh_member_of(step->after.mesh, ps_group_rank(group)), dtype_size(from->whole.dtype), .input = input};
+    move m = {arena_new(a),
+              group,
+              step,
+              mesh_member_of(step->before.mesh, ps_group_rank(group)),
+              mesh_member_of(step->after.mesh, ps_group_rank(group)),
+              dtype_size(from->whole.dtype),
+              .input = input};
     m.held = slice_of(&step->before, m.old_member);
     m.wanted = slice_of(&step->after, m.new_member);
     input = m.output = i + 1 == steps.count ? output : new_buffer(&m, box_count(&m.wanted));
@@ -217,8 +227,8 @@ ps_status ps_redistribute_gradient(ps_context *context, ps_group *group, const p
   return trap_close(&t);
 }
 
-ps_status ps_distribution_assemble(ps_context *context, const ps_distribution *given, const void *const *slices,
-                                   void *whole) {
+ps_status ps_distribution_assemble(ps_context *context, const ps_distribution *given,
+                                   const void *const *slices, void *whole) {
   trap t;
   if (TRAP(context, &t)) {
     distribution d = distribution_read(context, given);
