@@ -1,0 +1,36 @@
+"""The reference cases: PyTorch's answers, and the same bytes in every layout."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import shared_files
+from safetensors.numpy import load_file
+
+TOLERANCE = 1e-5
+
+
+def train(cli, case, *layout):
+    expected = json.loads((case / "expected.json").read_text())
+    files = ["--weights", case / "weights.safetensors", "--data", case / "data.safetensors", "--save", "out"]
+    size = ["--micro-batches", expected["micro_batches"], "--steps", expected["steps"]]
+    losses = cli.losses(case / "program.pir", *layout, *size, *files)
+    return losses, (cli.folder / "out").read_bytes()
+
+
+@pytest.mark.parametrize("case", shared_files("cases/*/"))
+def test_losses_and_weights_match_pytorch(cli, case):
+    losses, _ = train(cli, case, "--pp", 4)
+    assert losses == pytest.approx(json.loads((case / "expected.json").read_text())["losses"], abs=TOLERANCE)
+    saved, expected = load_file(cli.folder / "out"), load_file(case / "expected.safetensors")
+    assert saved.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(saved[name], expected[name], rtol=0, atol=TOLERANCE, err_msg=name)
+
+
+@pytest.mark.parametrize("case", shared_files("cases/*/"))
+def test_every_stage_count_saves_the_same_bytes(cli, case):
+    whole = train(cli, case)
+    for pp in (1, 2, 3, 4):
+        for schedule in ("1f1b", "fthenb"):
+            assert train(cli, case, "--pp", pp, "--schedule", schedule) == whole, (pp, schedule)
