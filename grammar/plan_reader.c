@@ -92,6 +92,7 @@ static plan_header read_header(const json_document *d) {
   const cJSON *limit = json_find(layout, "memory_limit");
   if (limit) h.layout.memory_limit = (int64_t)fmin(fmax(json_number(d, limit), 0), 0x1p62);
   h.layout.shard_optimizer = cJSON_IsTrue(json_find(layout, "shard_optimizer"));
+  h.layout.recompute = cJSON_IsTrue(json_find(layout, "recompute"));
   if (h.kind == PLAN_OF_PROGRAM && cJSON_IsTrue(json_find(layout, "per_rank"))) h.kind = PLAN_OF_RANKS;
   return h;
 }
@@ -190,6 +191,9 @@ static void read_contents(ps_plan *plan, const json_document *d, bool alone) {
   cJSON_ArrayForEach(item, programs) read_sub_program(plan, d, item);
   const cJSON *predicted = json_find(d->root, "predicted"), *text = json_find(d->root, "source");
   if (text && alone) plan->source_text = embedded_text(plan, d, text, "source");
+  const cJSON *costs = json_find(d->root, "costs"), *step = json_find(predicted, "step_microseconds");
+  if (costs) plan->costs = read_stage_costs(plan->arena, d, costs, plan->stage_count);
+  if (step) plan->predicted.step_microseconds = json_number(d, step);
   if (!predicted) return;
   plan->has_prediction = true;
   plan->predicted.makespan = json_number(d, json_need(d, predicted, "makespan"));

@@ -56,6 +56,7 @@ jmp_buf *trap_open(ps_context *context, trap *t) {
   t->outer = context->trap;
   t->scratch = (arena){.context = context};
   t->status = PS_OK;
+  t->quiet = t->outer && t->outer->quiet;
   t->callers_locale = uselocale(context->c_locale);
   context->trap = t;
   return &t->jump;
@@ -141,6 +142,7 @@ void fail_at(ps_context *context, location where, const char *format, ...) {
 }
 
 void notify(ps_context *context, ps_severity severity, location where, const char *format, ...) {
+  if (context->trap && context->trap->quiet) return;
   va_list arguments;
   va_start(arguments, format);
   report(context, severity, where, format, arguments);

@@ -21,6 +21,7 @@ typedef struct trap {
   struct trap *outer;
   arena scratch;
   ps_status status;
+  bool quiet; /* notes and warnings are dropped: set while trying out plans that may not be chosen */
   locale_t callers_locale; /* numbers are read and printed in the C locale while a trap is open */
 } trap;
 

@@ -27,6 +27,7 @@ typedef struct memory_map {
   int64_t *frame_bytes;
   int64_t *frame_offsets; /* [micro_batch * frame_count + frame] */
   int *awaited_before;    /* for each job, the job before which its sends are awaited; or the job count */
+  int64_t *live_bytes;    /* for each job, how much of the arena is in use while it runs */
   int64_t persistent_bytes, scratch_bytes, peak_bytes;
 } memory_map;
 

@@ -3,6 +3,7 @@
 #define IR_PLAN_H
 
 #include "ir/module.h"
+#include "ir/stage_costs.h"
 #include "pipesplit/plan.h"
 
 /* In the order in which one micro-batch meets them on a stage. */
@@ -55,8 +56,9 @@ typedef struct rank_plan {
 
 typedef struct prediction {
   double makespan, span, bubble_rate;
-  double on_one_stream; /* the makespan when each rank's messages queue for one stream; 0 where unknown */
-  double lower_bound;   /* on what `auto` minimised; 0 where unknown */
+  double on_one_stream;     /* the makespan when each rank's messages queue for one stream; 0 where unknown */
+  double lower_bound;       /* on what `auto` minimised; 0 where unknown */
+  double step_microseconds; /* a whole program's step, opt included; 0 for any other plan */
 } prediction;
 
 typedef enum plan_kind {
@@ -75,6 +77,7 @@ struct ps_plan {
   int rank_count;
   bool has_prediction;
   prediction predicted;
+  const stage_costs *costs;    /* what that rests on; or NULL */
   const char *verdict;         /* set once it has been verified */
   const module *source_module; /* what it was compiled from; or NULL */
   const source *source_text;   /* the same, in a plan that was read; or NULL */

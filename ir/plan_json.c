@@ -78,6 +78,7 @@ static void write_layout(writer *out, const ps_plan *plan) {
   write_format(out, " \"layout\": {\"pp\": %d, \"stages\": %d", plan->layout.pp, plan->stage_count);
   if (plan->layout.memory_limit) write_format(out, ", \"memory_limit\": %" PRId64, plan->layout.memory_limit);
   if (plan->layout.shard_optimizer) write_text(out, ", \"shard_optimizer\": true");
+  if (plan->layout.recompute) write_text(out, ", \"recompute\": true");
   if (plan->kind == PLAN_OF_RANKS) write_text(out, ", \"per_rank\": true");
   write_text(out, "},\n");
 }
@@ -106,6 +107,10 @@ static void write_prediction(writer *out, const prediction *predicted) {
     write_text(out, ", \"makespan_on_one_stream\": ");
     write_double(out, predicted->on_one_stream);
   }
+  if (predicted->step_microseconds > 0) {
+    write_text(out, ", \"step_microseconds\": ");
+    write_double(out, predicted->step_microseconds);
+  }
   if (predicted->lower_bound > 0) {
     write_text(out, ", \"lower_bound\": ");
     write_double(out, predicted->lower_bound);
@@ -120,6 +125,11 @@ void write_plan(writer *out, const ps_plan *plan) {
   write_layout(out, plan);
   if (layout_grid_size(&plan->layout) > 1) write_mesh(out, &plan->layout);
   if (plan->has_prediction) write_prediction(out, &plan->predicted);
+  if (plan->costs) {
+    write_text(out, " \"costs\": ");
+    write_stage_costs(out, plan->costs, plan->stage_count);
+    write_text(out, ",\n");
+  }
   write_text(out, " \"ranks\": [");
   for (int r = 0; r < plan->rank_count; r++) {
     write_text(out, r ? ",\n  " : "\n  ");

@@ -5,9 +5,9 @@
 
 #include "ir/dialect.h"
 #include "ir/mesh_ops.h"
-#include "passes/estimate.h"
 #include "passes/gradient_flow.h"
 #include "passes/passes.h"
+#include "passes/planner.h"
 #include "passes/split.h"
 #include "passes/verify.h"
 
@@ -80,22 +80,31 @@ static module *replacing(module *input, module *result) {
   return result;
 }
 
-static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *layout) {
-  ps_plan *plan = plan_new(scratch, PLAN_OF_PROGRAM, layout);
+void compile_stages(ps_plan *plan, module *m, const bool *recomputes) {
   arena *store = plan->arena;
-  plan->source_module = program;
-  check_source(program);
-  int stage_count = schedule_stage_count(scratch, &plan->layout);
-  module *m = promote(store, program);
-  if (needs_sharding(m, &plan->layout)) m = replacing(m, shard(store, m, &plan->layout));
-  m = replacing(m, partition(store, m, stage_count));
-  schedule_plan(plan, estimate_stages(scratch, m, stage_count));
   m = replacing(m, differentiate(store, m, &plan->layout));
+  if (memchr(recomputes, true, (size_t)plan->stage_count)) m = replacing(m, recompute(store, m, recomputes));
   if (layout_grid_size(&plan->layout) > 1) m = replacing(m, lower_reshards(store, m));
   module **ranks = insert_messages(store, m, plan);
   module_release(m);
   for (int r = 0; r < plan->rank_count; r++) split_rank(plan, &plan->ranks[r], ranks[r]);
   verify_plan(plan);
+}
+
+static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *given) {
+  ps_layout layout = layout_read_with_file(scratch, given);
+  check_source(program);
+  arena *store = arena_new(scratch);
+  module *m = promote(store, program);
+  bool unchanged = m->op_count == program->op_count;
+  if (needs_sharding(m, &layout)) {
+    m = replacing(m, shard(store, m, &layout));
+    unchanged = false;
+  }
+  if (unchanged) module_release(m);
+  ps_plan *plan = plan_program(scratch, unchanged ? program : m, &layout);
+  arena_adopt(plan->arena, store);
+  plan->source_module = program;
   require_memory_limit(plan);
   return plan;
 }

@@ -4,7 +4,8 @@
 #include "passes/gradient_flow.h"
 #include "passes/hints.h"
 
-static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1;
+static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1,
+                    MICROSECONDS_PER_MESSAGE = 0.1;
 
 static double bytes_of(const type *t) { return (double)type_bytes(t); }
 
@@ -44,37 +45,19 @@ static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
 }
 
 op_costs *estimate_ops(arena *a, const module *m) {
-  const bool *flows = find_gradient_flow(a, m);
+  enum { PASSES_OVER_A_PARAMETER = 7 }; /* AdamW reads four tensors, and writes three */
   op_costs *costs = arena_alloc(a, (size_t)m->op_count, sizeof *costs);
-  for (int i = 0; i < m->op_count; i++)
-    if (!(m->ops[i].traits & TRAIT_FLOATS)) costs[i] = estimate_op(m, &m->ops[i], flows);
+  arena *scratch = arena_new(a);
+  const bool *flows = find_gradient_flow(scratch, m);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    if (!(o->traits & TRAIT_FLOATS))
+      costs[i] = estimate_op(m, o, flows);
+    else if (flows[o->first_result])
+      costs[i].opt = PASSES_OVER_A_PARAMETER * bytes_of(result_type(m, o, 0)) / BYTES_PER_MICROSECOND;
+  }
+  arena_free(scratch);
   return costs;
 }
 
-stage_costs *estimate_stages(arena *a, const module *m, int stage_count) {
-  stage_costs *stages = arena_alloc(a, (size_t)stage_count, sizeof *stages);
-  arena *scratch = arena_new(a);
-  const op_costs *costs = estimate_ops(scratch, m);
-  int *reach = arena_ints(scratch, (size_t)m->value_count, 0);
-  for (int i = 0; i < m->op_count; i++) {
-    const op *o = &m->ops[i];
-    if (o->traits & TRAIT_FLOATS) continue;
-    stage_costs *stage = &stages[o->stage];
-    stage->forward += costs[i].forward;
-    stage->backward_b += costs[i].backward_b;
-    stage->backward_w += costs[i].backward_w;
-    for (int k = 0; k < o->result_count; k++) {
-      reach[o->first_result + k] = o->stage;
-      stage->forward_memory += bytes_of(result_type(m, o, k));
-    }
-    stage->forward_memory += op_hint(m, o, PS_HINT_BYTES, 0);
-    stage->backward_b_memory = stage->backward_w_memory = -stage->forward_memory / 2;
-    for (int k = 0; k < o->arg_count; k++) {
-      int v = op_args(m, o)[k];
-      for (; !(value_op(m, v)->traits & TRAIT_FLOATS) && reach[v] < o->stage; reach[v]++)
-        stages[reach[v]].transfer += bytes_of(value_type(m, v)) / BYTES_PER_MICROSECOND;
-    }
-  }
-  arena_free(scratch);
-  return stages;
-}
+link_costs estimate_link(void) { return (link_costs){MICROSECONDS_PER_MESSAGE, BYTES_PER_MICROSECOND}; }

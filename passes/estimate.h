@@ -7,11 +7,14 @@
 /* One micro-batch of a forward op, with the gradient work that it gives rise to. */
 typedef struct op_costs {
   double forward, backward_b, backward_w;
+  double opt; /* once a step, for a parameter */
 } op_costs;
 
-op_costs *estimate_ops(arena *a, const module *forward_program);
+typedef struct link_costs {
+  double latency, bytes_per_microsecond;
+} link_costs;
 
-/* The sums over each stage of a partitioned forward program. */
-stage_costs *estimate_stages(arena *a, const module *forward_program, int stage_count);
+op_costs *estimate_ops(arena *a, const module *forward_program);
+link_costs estimate_link(void);
 
 #endif

@@ -24,7 +24,7 @@ static module *run_promote(arena *store, const module *m, const ps_layout *layou
 
 static module *run_partition(arena *store, const module *m, const ps_layout *layout) {
   require_forward_program(m);
-  return partition(store, m, schedule_stage_count(store, layout));
+  return partition(store, m, layout, schedule_stage_count(store, layout));
 }
 
 static module *run_differentiate(arena *store, const module *m, const ps_layout *layout) {

@@ -18,12 +18,15 @@ bool *find_shared_by_tp(arena *a, const module *m);
 
 /* Gives every op of a forward program its stage: by the marks if they give `stage_count` stages, else by
  * estimated cost. */
-module *partition(arena *store, const module *m, int stage_count);
+module *partition(arena *store, const module *m, const ps_layout *layout, int stage_count);
 
 /* Replaces `minimize` by the backward pass and the optimizer, and gives every op its role. A generated op has
  * the stage and origin of the op that it was made for. The arithmetic does not depend on the stages.
  * Of the layout, only its mesh counts. */
 module *differentiate(arena *store, const module *m, const ps_layout *layout);
+
+/* In a differentiated program, has the stages for which `stages` is true remake their forward values. */
+module *recompute(arena *store, const module *m, const bool *stages);
 
 /* Each op's role: as given, completed from its neighbours, or inferred where no op has one. */
 role *find_roles(arena *a, const module *m);

@@ -6,16 +6,6 @@
 
 #include "ir/plan.h"
 
-/* One micro-batch on one stage, in any one unit of time and any one of memory. */
-typedef struct stage_costs {
-  double forward, backward_b, backward_w;
-  double transfer;    /* the delay of a message between this stage and the next, if that is on another rank */
-  double reduce_grad; /* once a step, beside the rank's other jobs; its opt waits for it */
-  double forward_memory;                       /* taken when forward starts */
-  double backward_b_memory, backward_w_memory; /* added when each ends, so negative */
-  double fixed_memory;                         /* held all through the step, whatever the order */
-} stage_costs;
-
 typedef enum placement {
   PLACEMENT_LOOPED, /* every chunk runs up the ranks */
   PLACEMENT_V,      /* even chunks run up the ranks, and odd ones down */

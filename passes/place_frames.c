@@ -64,12 +64,19 @@ void place_frames(arena *scratch, ps_plan *plan, const rank_plan *rank, memory_m
   }
 
   map->frame_offsets = arena_alloc(plan->arena, copies, sizeof *map->frame_offsets);
+  map->live_bytes = arena_alloc(plan->arena, (size_t)jobs, sizeof *map->live_bytes);
+  int64_t live = base;
   address_space space = {.context = scratch->context};
   for (int i = 0; i < jobs; i++) {
-    for (int copy = starts.first[i]; copy >= 0; copy = starts.next[copy])
+    for (int copy = starts.first[i]; copy >= 0; copy = starts.next[copy]) {
       map->frame_offsets[copy] = base + space_take(&space, map->frame_bytes[copy % frames]);
-    for (int copy = ends.first[i]; copy >= 0; copy = ends.next[copy])
+      live += map->frame_bytes[copy % frames];
+    }
+    map->live_bytes[i] = live;
+    for (int copy = ends.first[i]; copy >= 0; copy = ends.next[copy]) {
       space_give_back(&space, map->frame_offsets[copy] - base, map->frame_bytes[copy % frames]);
+      live -= map->frame_bytes[copy % frames];
+    }
   }
   map->peak_bytes = add_bytes(scratch->context, base, space.peak);
 }

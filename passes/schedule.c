@@ -131,6 +131,7 @@ static void fill_plan(ps_plan *plan, pipeline *p, const stage_costs *costs) {
   plan->predicted = simulate(p->arena, p, costs)->predicted;
   plan->predicted.on_one_stream = simulate_one_stream(p->arena, p, costs);
   plan->has_prediction = true;
+  plan->costs = arena_copy(plan->arena, costs, (size_t)p->stage_count, sizeof *costs);
 }
 
 static void fill_with_messages(ps_plan *plan, const pipeline *computing, const stage_costs *costs) {

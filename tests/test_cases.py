@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import shared_files
 from safetensors.numpy import load_file
+from test_same_bits import CHUNKS
 
 TOLERANCE = 1e-5
 
@@ -34,3 +35,12 @@ def test_every_stage_count_saves_the_same_bytes(cli, case):
     for pp in (1, 2, 3, 4):
         for schedule in ("1f1b", "fthenb"):
             assert train(cli, case, "--pp", pp, "--schedule", schedule) == whole, (pp, schedule)
+
+
+@pytest.mark.parametrize("case", shared_files("cases/*/"))
+def test_every_schedule_saves_the_same_bytes_with_and_without_recompute(cli, case):
+    whole = train(cli, case)
+    for schedule, chunks in [*CHUNKS.items(), ("auto", 1), ("auto", 2)]:
+        for recompute in ([], ["--recompute"]):
+            layout = ["--pp", 4 // chunks, "--schedule", schedule, "--chunks", chunks, *recompute]
+            assert train(cli, case, *layout) == whole, layout

@@ -41,6 +41,7 @@ def test_random_programs_give_the_same_bits(cli, seed):
             "--chunks",
             CHUNKS[schedule],
         ]
+        layout += choose.choice([[], ["--recompute"]])
         assert outcome(cli, "p.pir", *layout) == whole, layout
     cli("split", "p.pir", "--pp", 3, "--micro-batches", micro_batches, "-o", "plan.json")
     assert outcome(cli, "plan.json") == whole

@@ -23,6 +23,7 @@ typedef struct ps_layout {
   int dp;                /* data-parallel replicas; default 1 */
   int tp;                /* ranks that share each marked parameter; default 1 */
   bool shard_optimizer;  /* each replica keeps only its part of the optimizer's state */
+  bool recompute;        /* every stage keeps only its inputs, and runs forward again before backward */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

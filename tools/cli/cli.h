@@ -50,6 +50,8 @@ noreturn void usage_error(const cli *c, const char *format, ...) __attribute__((
 
 /* The file at `path`; standard output where that is NULL or "-". */
 ps_output output_to(const char *path);
+/* Standard error. */
+ps_output output_to_messages(void);
 void print_diagnostic(void *user, const ps_diagnostic *diagnostic);
 
 #endif

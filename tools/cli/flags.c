@@ -121,6 +121,9 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--objective", "NAME", FLAG_TEXT, &l->objective,
        "what auto minimises: makespan (the default) or span"},
       {"--split-backward", NULL, FLAG_SWITCH, &l->split_backward, "Paddle's option for vpp, with --stage"},
+      {"--costs", "FILE", FLAG_TEXT, &l->costs,
+       "JSON: from profile; or, for schedule, each stage's times and memory"},
+      {"--recompute", NULL, FLAG_SWITCH, &l->recompute, "remake activations in backward, to save memory"},
       {0},
   };
   c->files = (const char **)c->arguments; /* gathered in place, behind the argument being read */

@@ -9,10 +9,12 @@
 extern const command split_command;
 extern const command schedule_command;
 extern const command verify_command;
+extern const command show_command;
+extern const command profile_command;
 extern const command opt_command;
 
 static const command *const commands[] = {
-    &split_command, &schedule_command, &verify_command, &opt_command, NULL,
+    &split_command, &schedule_command, &verify_command, &show_command, &profile_command, &opt_command, NULL,
 };
 
 static void print_usage(FILE *out) {

@@ -10,8 +10,6 @@ static ps_status schedule(cli *c) {
   ps_layout layout;
   const flag flags[] = {
       {"-o", "FILE", FLAG_TEXT, &path, "write there, not to standard output"},
-      {"--costs", "FILE", FLAG_TEXT, &layout.costs,
-       "JSON with each stage's times and memory (default: each time is 1)"},
       {"--format", "NAME", FLAG_TEXT, &format, "json (the default), torch-csv or paddle"},
       {"--stage", "S", FLAG_INDEX, &stage, "the pipeline rank whose list --format paddle prints"},
       {0},

@@ -1,3 +1,4 @@
+#include "pipesplit/show.h"
 #include "tools/cli/cli.h"
 
 static ps_status split(cli *c) {
@@ -19,6 +20,9 @@ static ps_status split(cli *c) {
     status = stage < 0 ? ps_plan_compile(module, &layout, &plan)
                        : ps_plan_compile_rank(module, &layout, stage, &plan);
   if (status == PS_OK) status = ps_plan_write(plan, &output);
+  ps_show_options table = {.size = sizeof table, .format = PS_SHOW_TABLE};
+  ps_output messages = output_to_messages();
+  if (status == PS_OK) status = ps_plan_show(plan, &table, &messages);
   ps_plan_destroy(plan);
   ps_module_destroy(module);
   return status;

@@ -4,15 +4,16 @@
 
 #include "tools/cli/cli.h"
 
-static bool write_standard_output(void *user, const char *bytes, size_t length) {
-  (void)user;
-  return fwrite(bytes, 1, length, stdout) == length && fflush(stdout) == 0;
+static bool write_stream(void *stream, const char *bytes, size_t length) {
+  return fwrite(bytes, 1, length, stream) == length && fflush(stream) == 0;
 }
 
 ps_output output_to(const char *path) {
   if (path && strcmp(path, "-") != 0) return (ps_output){.path = path};
-  return (ps_output){.write = write_standard_output};
+  return (ps_output){.write = write_stream, .user = stdout};
 }
+
+ps_output output_to_messages(void) { return (ps_output){.write = write_stream, .user = stderr}; }
 
 /* Users' text must not steer the terminal. */
 static void print_plainly(const char *text, size_t length) {
