@@ -38,3 +38,8 @@ matmul_geometry matmul_geometry_of(const op *o, const type *a, const type *b) {
   g.columns = g.b.dims[g.b.rank - 1 - g.transpose_b];
   return g;
 }
+
+table_geometry table_geometry_of(const op *o, const type *table) {
+  return (table_geometry){op_int(o, "first"), table->dims[0],
+                          op_attr(o, "size") ? op_int(o, "size") : table->dims[0]};
+}

@@ -15,6 +15,13 @@ int64_t slice_end(const op *o, const type *x);
 /* The shape of a sum or mean of x, with its reduced axes kept as 1. */
 type reduced_shape(const op *o, const type *x);
 
+/* An embedding's table holds `rows` of the `limit` ids, from `first` on. That is all of them, unless the
+ * runtime has made the op out of an own_rows; then any other id looks up zeros. */
+typedef struct table_geometry {
+  int64_t first, rows, limit;
+} table_geometry;
+table_geometry table_geometry_of(const op *o, const type *table);
+
 /* A matmul's arguments as stacks of matrices. A vector is one row on the left, or one column on the right,
  * and is never transposed. */
 typedef struct matmul_geometry {

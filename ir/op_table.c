@@ -33,6 +33,8 @@
 #define AXIS_ATTR(name) RANGED(name, ATTR_INT, 0, 0, MAX_RANK - 1)
 #define DIVIDED_ATTRS OPTIONAL("whole", ATTR_LIST, 0), AXIS_ATTR("tp_axis"), AXIS_ATTR("dp_axis")
 
+#define CAPACITY_ATTR NEEDED_IN("capacity", ATTR_INT, 1, 1e9)
+
 static const attr_spec line_attrs[] = {LINE_ATTRS, {0}};
 static const attr_spec short_shard_attrs[] = {
     LINE_ATTRS, AXIS_ATTR("axis"), NEEDED_IN("size", ATTR_INT, 0, 1e15), {0}};
@@ -101,6 +103,11 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_RESHARD]       = {"reshard", 1, 1, 1, 0, shape_of_reshard, ATTRS(OPTIONAL("shard", ATTR_INT, 0))},
   [OP_DIST_RESHAPE]  = {"dist_reshape", 1, 1, 1, 0, shape_of_dist_reshape,
                         ATTRS(NEEDED("shape", ATTR_LIST), OPTIONAL("shard", ATTR_INT, 0))},
+  [OP_ROUTE]         = {"route", 1, 1, 2, 0, shape_of_route,
+                        ATTRS(RANGED("top_k", ATTR_INT, 1, 1, 64), CAPACITY_ATTR)},
+  [OP_DISPATCH]      = {"dispatch", 2, 3, 1, 0, shape_of_dispatch,
+                        ATTRS(NEEDED_IN("experts", ATTR_INT, 1, 1e9), CAPACITY_ATTR)},
+  [OP_COMBINE]       = {"combine", 2, 3, 1, 0, shape_of_combine, NULL},
 
   [OP_BROADCAST]              = {"broadcast", 1, 1, 1, TRAIT_TYPED, shape_of_broadcast, NULL},
   [OP_SUM_TO]                 = {"sum_to", 1, 1, 1, WEIGHT_GRAD | TRAIT_TYPED, shape_of_sum_to, NULL},
@@ -123,6 +130,9 @@ static const op_info table[OP_KIND_COUNT] = {
                                  NULL},
   [OP_ATTENTION_GRAD]         = {"attention_grad", 4, 4, 3, GRAD, shape_of_attention_grad, attention_attrs},
   [OP_CROSS_ENTROPY_GRAD]     = {"cross_entropy_grad", 3, 3, 1, GRAD, shape_of_cross_entropy_grad, loss_attrs},
+  [OP_ROUTE_GRAD]             = {"route_grad", 2, 2, 1, GRAD | TRAIT_TYPED, shape_of_route_grad,
+                                 ATTRS(CAPACITY_ATTR)},
+  [OP_COMBINE_GRAD_GATES]     = {"combine_grad_gates", 3, 3, 1, GRAD, shape_of_combine_grad_gates, NULL},
 
   [OP_STATE]          = {"state", 0, 0, 1, TRAIT_TYPED | TRAIT_NAMED | TRAIT_PERSISTS, shape_of_declared,
                          ATTRS(DIVIDED_ATTRS)},
@@ -152,6 +162,9 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_FIRST_ONLY]     = {"first_only", 1, 1, 1, TRAIT_MESH, shape_of_copy, line_attrs},
   [OP_PACK_SHARD]     = {"pack_shard", 1, 1, 1, TRAIT_MESH, shape_of_short_shard, short_shard_attrs},
   [OP_UNPACK_SHARD]   = {"unpack_shard", 1, 1, 1, TRAIT_MESH, shape_of_short_shard, short_shard_attrs},
+  [OP_OWN_ROWS]       = {"own_rows", 2, 2, 1, TRAIT_MESH, shape_of_embedding, short_shard_attrs},
+  [OP_OWN_ROWS_GRAD]  = {"own_rows_grad", 2, 2, 1, TRAIT_MESH | WEIGHT_GRAD | TRAIT_TYPED,
+                         shape_of_embedding_grad, short_shard_attrs},
 
   [OP_KEEP] = {"keep", 1, 1, 0, TRAIT_KEEPS, NULL, ATTRS(NEEDED("name", ATTR_STRING))},
   [OP_TAKE] = {"take", 0, 0, 1, TRAIT_TAKES | TRAIT_TYPED, NULL,

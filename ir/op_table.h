@@ -43,6 +43,9 @@ typedef enum op_kind {
   OP_RECV,
   OP_RESHARD,
   OP_DIST_RESHAPE,
+  OP_ROUTE,
+  OP_DISPATCH,
+  OP_COMBINE,
 
   /* Gradients. `dy` is the gradient of the forward result `y`; `: T` marks a type that must be given. */
   OP_BROADCAST,              /* (x) : T            x repeated to T's shape */
@@ -62,6 +65,8 @@ typedef enum op_kind {
   OP_EMBEDDING_GRAD,         /* (dy, ids) : T      the table's gradient */
   OP_ATTENTION_GRAD,         /* (dy, q, k, v) -> dq, dk, dv */
   OP_CROSS_ENTROPY_GRAD,     /* (dtotal, logits, labels) -> dlogits */
+  OP_ROUTE_GRAD,             /* (dgates, slots) : T  the scores' gradient */
+  OP_COMBINE_GRAD_GATES,     /* (buffer, slots, dy) -> dgates */
 
   /* Once a step. */
   OP_STATE,          /* : T                  zero at first, and kept from step to step */
@@ -87,6 +92,8 @@ typedef enum op_kind {
   OP_FIRST_ONLY,     /* (x)                  x on the first rank, and zeros on the others */
   OP_PACK_SHARD,     /* (x)                  a shard of `size` along `axis` without its padding, then zeros */
   OP_UNPACK_SHARD,   /* (x)                  the reverse, with zeros for padding */
+  OP_OWN_ROWS,       /* (table, ids)         embedding in a shard of `size` rows; zeros for the others' ids */
+  OP_OWN_ROWS_GRAD,  /* (dy, ids) : T        that shard's gradient */
 
   /* Between sub-programs. */
   OP_KEEP, /* (x) {name}            leaves x for later jobs */

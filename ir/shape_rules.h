@@ -40,5 +40,7 @@ shape_rule shape_of_assign, shape_of_attention, shape_of_attention_grad, shape_o
 shape_rule shape_of_all_gather, shape_of_all_to_all, shape_of_declared, shape_of_dist_reshape,
     shape_of_own_part, shape_of_redistribute, shape_of_reduce_scatter, shape_of_reshard, shape_of_short_shard,
     shape_of_sum_replicas;
+shape_rule shape_of_combine, shape_of_combine_grad_gates, shape_of_dispatch, shape_of_route,
+    shape_of_route_grad;
 
 #endif

@@ -101,6 +101,10 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
     m = replacing(m, shard(store, m, &layout));
     unchanged = false;
   }
+  if (layout.dp > 1 && has_experts(m)) {
+    m = replacing(m, spread_experts(store, m, &layout));
+    unchanged = false;
+  }
   if (unchanged) module_release(m);
   ps_plan *plan = plan_program(scratch, unchanged ? program : m, &layout);
   arena_adopt(plan->arena, store);

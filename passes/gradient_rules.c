@@ -211,6 +211,32 @@ static void of_cross_entropy(backward_pass *b, int dy) {
   give_op(b, 0, alike(b, OP_CROSS_ENTROPY_GRAD), VALUES(dy, forward_arg(b, 0), forward_arg(b, 1)));
 }
 
+static void of_route(backward_pass *b, int dy) {
+  give_op(b, 0, with(b, plain(b, OP_ROUTE_GRAD), *op_attr(&b->forward, "capacity")),
+          VALUES(dy, b->forward.first_result + 1));
+}
+
+/* Dispatch and combine are each other's transposes, with the same slots and gates. */
+static void give_transposed(backward_pass *b, op header, int dy, int buffer, int tokens) {
+  int slots = forward_arg(b, 1), args[] = {dy, slots, forward_arg(b, b->forward.arg_count - 1)};
+  give_op(b, 0, header, args, b->forward.arg_count);
+  give_op(b, 2, plain(b, OP_COMBINE_GRAD_GATES), VALUES(buffer, slots, tokens));
+}
+
+static void of_dispatch(backward_pass *b, int dy) {
+  give_transposed(b, plain(b, OP_COMBINE), dy, dy, forward_arg(b, 0));
+}
+
+static void of_combine(backward_pass *b, int dy) {
+  op header = with(b, plain(b, OP_DISPATCH), attr_int("experts", forward_type(b, 0)->dims[0]));
+  give_transposed(b, with(b, header, attr_int("capacity", forward_type(b, 0)->dims[1])), dy,
+                  forward_arg(b, 0), dy);
+}
+
+static void of_own_rows(backward_pass *b, int dy) {
+  give_op(b, 0, alike(b, OP_OWN_ROWS_GRAD), VALUES(dy, forward_arg(b, 1)));
+}
+
 static int spread_of_gradient(int spread) {
   return spread == SPREAD_FANNED ? SPREAD_PARTIAL : spread == SPREAD_PARTIAL ? SPREAD_WHOLE : spread;
 }
@@ -287,6 +313,10 @@ gradient_rule *gradient_rule_of(op_kind kind) {
       [OP_CAST] = of_cast,
       [OP_DROPOUT] = of_dropout,
       [OP_CROSS_ENTROPY] = of_cross_entropy,
+      [OP_ROUTE] = of_route,
+      [OP_DISPATCH] = of_dispatch,
+      [OP_COMBINE] = of_combine,
+      [OP_OWN_ROWS] = of_own_rows,
       [OP_RESHARD] = of_reshape,
       [OP_DIST_RESHAPE] = of_reshape,
       [OP_REDISTRIBUTE] = of_redistribute,

@@ -37,6 +37,11 @@ static module *run_shard(arena *store, const module *m, const ps_layout *layout)
   return needs_sharding(m, layout) ? shard(store, m, layout) : copy_module(store, m);
 }
 
+static module *run_spread_experts(arena *store, const module *m, const ps_layout *layout) {
+  require_forward_program(m);
+  return layout->dp > 1 ? spread_experts(store, m, layout) : copy_module(store, m);
+}
+
 static module *run_lower_reshards(arena *store, const module *m, const ps_layout *layout) {
   (void)layout;
   return lower_reshards(store, m);
@@ -53,6 +58,7 @@ static const struct named_pass {
 } passes[] = {
     {"promote", run_promote},
     {"shard", run_shard},
+    {"spread-experts", run_spread_experts},
     {"partition", run_partition},
     {"differentiate", run_differentiate},
     {"lower-reshards", run_lower_reshards},

@@ -11,7 +11,10 @@ module *promote(arena *store, const module *m);
 bool needs_sharding(const module *m, const ps_layout *layout);
 /* Turns a forward program into the one that each tp rank runs, with `redistribute` ops where values move. */
 module *shard(arena *store, const module *m, const ps_layout *layout);
-/* Replaces those, and their gradients, by collectives. */
+bool has_experts(const module *m);
+/* Divides the parameters marked `experts` among the replicas, and sends the tokens to them. After `shard`. */
+module *spread_experts(arena *store, const module *m, const ps_layout *layout);
+/* Replaces each `redistribute` by collectives. */
 module *lower_reshards(arena *store, const module *m);
 /* For each value of a lowered program: whether all tp ranks hold the same. */
 bool *find_shared_by_tp(arena *a, const module *m);

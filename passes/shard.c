@@ -162,15 +162,6 @@ static void place_dist_reshape(const sharder *s, const op *o) {
   if (repacks) f->own = add_packing(s, o, OP_UNPACK_SHARD, o->first_result, f->own, to);
 }
 
-/* `otherwise` where no axis has the label. */
-static int labelled_axis(const shard_site *site, int tensor, int64_t label, int otherwise) {
-  const type *t = tensor == THE_RESULT ? result_type(site->source, site->op, 0)
-                                       : arg_type(site->source, site->op, tensor);
-  for (int axis = 0; axis < t->rank; axis++)
-    if (sharding_rule_of(site->op->kind)->label(site, tensor, axis) == label) return axis;
-  return otherwise;
-}
-
 /* The label of the largest sharded argument that allows any, a parameter before all: that one stays put. */
 static int64_t choose_label(const sharder *s, shard_site *site) {
   const sharding_rule *rule = sharding_rule_of(site->op->kind);

@@ -36,10 +36,14 @@ enum {
   RULE_PADDED = 1 << 1,   /* finite padding gives finite padding, so shards may be uneven */
   RULE_ADDITIVE = 1 << 2, /* of partial sums alone, it gives a partial sum */
   RULE_BIASED = 1 << 3,   /* its third argument is added once, after any sum over the ranks */
+  RULE_SIZED = 1 << 4,    /* its attributes or its result depend on the size of every axis */
 };
 
 /* Its `label` is NULL for an op that needs all of its arguments whole. */
 const sharding_rule *sharding_rule_of(op_kind kind);
+
+/* `otherwise` where no axis has the label. */
+int labelled_axis(const shard_site *site, int tensor, int64_t label, int otherwise);
 
 /* Appends the move of `v`, a rank's buffer of a tensor of type `whole`, from one spread to another. */
 int add_redistribute(module *m, const op *like, grid_line line, int v, const type *whole, int from, int to,

@@ -15,6 +15,12 @@ static bool is_last(const shard_site *s, int tensor, int axis) {
   return axis == type_of(s, tensor)->rank - 1;
 }
 
+int labelled_axis(const shard_site *site, int tensor, int64_t label, int otherwise) {
+  for (int axis = 0; axis < type_of(site, tensor)->rank; axis++)
+    if (sharding_rule_of(site->op->kind)->label(site, tensor, axis) == label) return axis;
+  return otherwise;
+}
+
 /* Broadcasting counts axes from the end. */
 static int64_t of_elementwise(const shard_site *s, int tensor, int axis) {
   return type_of(s, tensor)->dims[axis] == 1 ? NO_LABEL : type_of(s, tensor)->rank - axis;
@@ -46,8 +52,9 @@ static int64_t of_matmul(const shard_site *s, int tensor, int axis) {
 }
 
 static int64_t of_embedding(const shard_site *s, int tensor, int axis) {
-  if (tensor == 0) return axis == 1 ? COLUMNS : NO_LABEL;
-  return tensor == THE_RESULT && is_last(s, tensor, axis) ? COLUMNS : axis;
+  if (tensor == 0) return axis == 1 ? COLUMNS : INNER;
+  if (tensor == THE_RESULT && is_last(s, tensor, axis)) return COLUMNS;
+  return type_of(s, tensor)->dims[axis] % s->line.ranks ? NO_LABEL : axis; /* padding is no id */
 }
 
 static int64_t of_attention(__attribute__((unused)) const shard_site *s, __attribute__((unused)) int tensor,
@@ -84,6 +91,10 @@ static int64_t of_cross_entropy(const shard_site *s, int tensor, int axis) {
   return tensor == 0 && is_last(s, tensor, axis) ? NO_LABEL : axis;
 }
 
+static int64_t of_redistribute(const shard_site *s, __attribute__((unused)) int tensor, int axis) {
+  return axis == redistributed_from(s->op) || axis == redistributed_to(s->op) ? NO_LABEL : axis;
+}
+
 static op with(const shard_site *s, op header, attr added) {
   op_set_attr(s->out->store, &header, added);
   return header;
@@ -91,6 +102,13 @@ static op with(const shard_site *s, op header, attr added) {
 
 static const char *step_name(const shard_site *s, const char *step) {
   return arena_format(s->out->store, "%s@%s", s->source->values[s->op->first_result].name, step);
+}
+
+static int emit_embedding(shard_site *s) {
+  op header = *s->op;
+  if (s->result == SPREAD_PARTIAL)
+    header = with(s, op_across(s->out->store, OP_OWN_ROWS, s->op, s->line), attr_int("size", s->size));
+  return build_value(s->out, header, s->args, 2, s->name, NULL);
 }
 
 static int emit_attention(shard_site *s) {
@@ -150,9 +168,9 @@ const sharding_rule *sharding_rule_of(op_kind kind) {
       [OP_SOFTMAX] = {but_its_axis, NULL, RULE_PADDED},
       [OP_LAYER_NORM] = {of_norm, NULL, 0},
       [OP_RMS_NORM] = {of_norm, NULL, 0},
-      [OP_EMBEDDING] = {of_embedding, NULL, 0},
+      [OP_EMBEDDING] = {of_embedding, emit_embedding, RULE_SUMS | RULE_PADDED},
       [OP_ATTENTION] = {of_attention, emit_attention, RULE_PADDED},
-      [OP_RESHAPE] = {of_reshape, emit_reshape, 0},
+      [OP_RESHAPE] = {of_reshape, emit_reshape, RULE_SIZED},
       [OP_TRANSPOSE] = {of_transpose, NULL, RULE_PADDED},
       [OP_SLICE] = {but_its_axis, NULL, RULE_PADDED},
       [OP_CONCAT] = {but_its_axis, NULL, RULE_PADDED},
@@ -160,8 +178,11 @@ const sharding_rule *sharding_rule_of(op_kind kind) {
       [OP_MEAN] = {of_sum, emit_mean, RULE_SUMS | RULE_PADDED},
       [OP_CAST] = {of_elementwise, NULL, RULE_PADDED},
       [OP_STOP_GRADIENT] = {of_elementwise, NULL, RULE_PADDED},
-      [OP_DROPOUT] = {of_elementwise, emit_dropout, RULE_PADDED},
+      [OP_DROPOUT] = {of_elementwise, emit_dropout, RULE_PADDED | RULE_SIZED},
       [OP_CROSS_ENTROPY] = {of_cross_entropy, NULL, RULE_SUMS},
+      [OP_REDISTRIBUTE] = {of_redistribute, NULL, 0},
+      [OP_PACK_SHARD] = {but_its_axis, NULL, 0},
+      [OP_UNPACK_SHARD] = {but_its_axis, NULL, 0},
   };
   return &rules[kind];
 }

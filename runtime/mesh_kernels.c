@@ -138,11 +138,20 @@ static kernel prepare_packing(row_copy copy, const type *x, int place) {
   return (kernel){run_both, arena_copy(copy.device->arena, steps, 2, sizeof *steps)};
 }
 
+static kernel prepare_own_rows(device *d, const module *m, const op *o, int place) {
+  op lookup = *o;
+  lookup.kind = o->kind == OP_OWN_ROWS ? OP_EMBEDDING : OP_EMBEDDING_GRAD;
+  op_set_attr(d->arena, &lookup,
+              attr_int("first", place * shard_ceiling(op_int(o, "size"), op_line(o).ranks)));
+  return d->table->prepare(d, m, arena_copy(d->arena, &lookup, 1, sizeof lookup));
+}
+
 kernel mesh_prepare(mesh_member *member, device *d, const module *m, const op *o) {
   if (op_is_collective(o)) return prepare_collective(member, m, o);
   const type *x = arg_type(m, o, 0);
   grid_line line = op_line(o);
   int place = member->places[line.axis];
+  if (o->kind == OP_OWN_ROWS || o->kind == OP_OWN_ROWS_GRAD) return prepare_own_rows(d, m, o, place);
   row_copy copy = {d, o, x->dtype, o->kind == OP_OWN_PART ? op_int(o, "runs") : 1};
   int64_t width = type_count(x) / copy.rows;
   if (o->kind == OP_OWN_PART)

@@ -43,6 +43,11 @@ static const struct {
     [OP_STOP_GRADIENT] = {cpu_copy, SAME},
     [OP_DROPOUT] = {cpu_dropout, ALL_F32},
     [OP_CROSS_ENTROPY] = {cpu_cross_entropy, FIRST_IS_F32},
+    [OP_ROUTE] = {cpu_route, FIRST_IS_F32},
+    [OP_DISPATCH] = {cpu_by_slots, FIRST_IS_F32},
+    [OP_COMBINE] = {cpu_by_slots, FIRST_IS_F32},
+    [OP_ROUTE_GRAD] = {cpu_by_slots, FIRST_IS_F32},
+    [OP_COMBINE_GRAD_GATES] = {cpu_by_slots, FIRST_IS_F32},
 
     [OP_BROADCAST] = {cpu_broadcast, SAME},
     [OP_SUM_TO] = {cpu_sum, ALL_F32},

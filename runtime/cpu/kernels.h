@@ -21,6 +21,8 @@ prepare_function cpu_linear, cpu_linear_grad, cpu_linear_grad_weight, cpu_matmul
 prepare_function cpu_softmax, cpu_norm, cpu_norm_grad, cpu_norm_grad_weight, cpu_attention;
 /* lookups.c */
 prepare_function cpu_embedding, cpu_embedding_grad, cpu_cross_entropy, cpu_cross_entropy_grad;
+/* experts.c */
+prepare_function cpu_route, cpu_by_slots;
 /* training.c */
 prepare_function cpu_tally, cpu_gradient_scale, cpu_learning_rate, cpu_sgd, cpu_adamw;
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/geometry.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
 
@@ -15,6 +16,7 @@ typedef struct lookup_settings {
   int64_t limit, ignored; /* only labels can be ignored */
   pieces rows;            /* one for each id */
   int64_t width;
+  table_geometry table;
 } lookup_settings;
 
 static lookup_settings lookup_settings_of(cpu_device *d, const module *m, const op *o, int ids, int64_t limit,
@@ -52,9 +54,13 @@ static bool check_ids(const lookup_settings *s, const kernel_call *call) {
 
 static void embedding_item(const work *w, int64_t item) {
   const lookup_settings *s = w->settings;
-  for (int64_t row = piece_start(s->rows, item); row < piece_end(s->rows, item); row++)
-    memcpy(floats(w, 2) + row * s->width, floats(w, 0) + id_at(s, w->data, row) * s->width,
-           s->width * sizeof(float));
+  for (int64_t row = piece_start(s->rows, item); row < piece_end(s->rows, item); row++) {
+    int64_t held = id_at(s, w->data, row) - s->table.first;
+    if (held >= 0 && held < s->table.rows)
+      memcpy(floats(w, 2) + row * s->width, floats(w, 0) + held * s->width, s->width * sizeof(float));
+    else
+      memset(floats(w, 2) + row * s->width, 0, s->width * sizeof(float));
+  }
 }
 
 static bool run_embedding(const void *settings, const kernel_call *call) {
@@ -64,15 +70,22 @@ static bool run_embedding(const void *settings, const kernel_call *call) {
   return true;
 }
 
+static lookup_settings table_settings_of(cpu_device *d, const module *m, const op *o, const type *table) {
+  table_geometry held = table_geometry_of(o, table);
+  lookup_settings s = lookup_settings_of(d, m, o, 1, held.limit, table->dims[1]);
+  s.table = held;
+  return s;
+}
+
 kernel cpu_embedding(cpu_device *d, const module *m, const op *o) {
-  const type *table = arg_type(m, o, 0);
-  lookup_settings s = lookup_settings_of(d, m, o, 1, table->dims[0], table->dims[1]);
+  lookup_settings s = table_settings_of(d, m, o, arg_type(m, o, 0));
   return cpu_kernel(d, run_embedding, &s, sizeof s);
 }
 
 /* An item owns a range of the table's rows, so each row still gets its additions in order. */
 static pieces table_pieces(const lookup_settings *s) {
-  return (pieces){s->limit, larger(divide_up(s->limit, 16), pieces_of(s->limit, s->width).each)};
+  return (pieces){s->table.rows,
+                  larger(divide_up(s->table.rows, 16), pieces_of(s->table.rows, s->width).each)};
 }
 
 static void embedding_grad_item(const work *w, int64_t item) {
@@ -81,7 +94,7 @@ static void embedding_grad_item(const work *w, int64_t item) {
   if (!w->call->accumulate)
     memset(floats(w, 2) + first * s->width, 0, (end - first) * s->width * sizeof(float));
   for (int64_t row = 0; row < s->rows.total; row++) {
-    int64_t id = id_at(s, w->data, row);
+    int64_t id = id_at(s, w->data, row) - s->table.first;
     if (id < first || id >= end) continue;
     float *to = floats(w, 2) + id * s->width;
     w->routines->map(MAP_ADD, to, (map_argument){to, false},
@@ -96,8 +109,7 @@ static bool run_embedding_grad(const void *settings, const kernel_call *call) {
 }
 
 kernel cpu_embedding_grad(cpu_device *d, const module *m, const op *o) {
-  const type *table = written_type(m, o);
-  lookup_settings s = lookup_settings_of(d, m, o, 1, table->dims[0], table->dims[1]);
+  lookup_settings s = table_settings_of(d, m, o, written_type(m, o));
   return cpu_kernel(d, run_embedding_grad, &s, sizeof s);
 }
 

@@ -43,6 +43,11 @@ static const struct {
     [OP_STOP_GRADIENT] = {build_copy, EVERY, AS_FIRST},
     [OP_DROPOUT] = {build_dropout, F32, AS_FIRST},
     [OP_CROSS_ENTROPY] = {build_cross_entropy, F32, NUMBERS},
+    [OP_ROUTE] = {build_route, F32, NUMBERS},
+    [OP_DISPATCH] = {build_dispatch, F32, NUMBERS},
+    [OP_COMBINE] = {build_combine, F32, NUMBERS},
+    [OP_ROUTE_GRAD] = {build_route_grad, F32, NUMBERS},
+    [OP_COMBINE_GRAD_GATES] = {build_combine_grad_gates, F32, NUMBERS},
 
     [OP_BROADCAST] = {build_broadcast, EVERY, AS_FIRST},
     [OP_SUM_TO] = {build_sum_to, F32, AS_FIRST},

@@ -49,6 +49,13 @@ void build_attention_grad(op_builder *b);
 void build_cross_entropy(op_builder *b);
 void build_cross_entropy_grad(op_builder *b);
 
+/* ops_experts.c */
+void build_route(op_builder *b);
+void build_dispatch(op_builder *b);
+void build_combine(op_builder *b);
+void build_route_grad(op_builder *b);
+void build_combine_grad_gates(op_builder *b);
+
 /* ops_training.c */
 void build_tally(op_builder *b);
 void build_gradient_scale(op_builder *b);

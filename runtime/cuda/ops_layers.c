@@ -46,11 +46,14 @@ void build_norm_grad_weight(op_builder *b) {
 
 static embedding_settings embedding_of(op_builder *b, const type *table) {
   const type *ids = operand_type(b, 1);
+  table_geometry held = table_geometry_of(b->o, table);
   return (embedding_settings){.lookups = type_count(ids),
                               .rows = table->dims[0],
                               .width = table->dims[1],
+                              .first = held.first,
+                              .limit = held.limit,
                               .ids = element_of(ids),
-                              .check = add_index_check(b, 1, "id", "table's rows", table->dims[0])};
+                              .check = add_index_check(b, 1, "id", "table's rows", held.limit)};
 }
 
 void build_embedding(op_builder *b) {

@@ -40,6 +40,7 @@ static inline unsigned __ballot_sync(unsigned lanes, int vote) {
   return votes;
 }
 
+static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 /* There is no atomicAdd on purpose: it would make the order of a sum depend on timing. */

@@ -332,6 +332,11 @@ void reference_kernel(arena *a, const module *m, const op *o, const kernel_call 
       for (int64_t i = 0; i < t->count; i++)
         y->at[(int64_t)t[1].at[i / width_of(t)] * width_of(t) + i % width_of(t)] += t[0].at[i];
       break;
+    case OP_ROUTE:
+    case OP_DISPATCH:
+    case OP_COMBINE:
+    case OP_ROUTE_GRAD:
+    case OP_COMBINE_GRAD_GATES: reference_routing(m, o, t); break;
     case OP_TALLY:
       for (int i = 0; i < 2; i++) y->at[i] += t[i].at[0];
       break;

@@ -47,5 +47,7 @@ tensor tensor_of(arena *a, const type *t);
 
 /* Computes the op in double precision. `buffers` are its arguments, then its results, which start as zero. */
 void reference_kernel(arena *a, const module *m, const op *o, const kernel_call *call, tensor *buffers);
+/* The same for route, dispatch, combine and their gradients. */
+void reference_routing(const module *m, const op *o, const tensor *buffers);
 
 #endif
