@@ -1,9 +1,14 @@
 #include "passes/search/draft.h"
 
-draft draft_new(arena *a, const search_problem *p, double target, search_order *order) {
-  draft d = {p, order, arena_alloc(a, (size_t)p->rank_count, sizeof *d.ranks),
-             arena_ints(a, (size_t)p->step_count, 0), arena_alloc(a, (size_t)p->job_count, sizeof *d.ends)};
-  for (int rank = 0; rank < p->rank_count; rank++) d.ranks[rank].deadline = target - p->credit[rank];
+draft draft_new(arena *a, const search_problem *p, aim aim, search_order *order) {
+  draft d = {p,
+             order,
+             arena_alloc(a, (size_t)p->rank_count, sizeof *d.ranks),
+             arena_ints(a, (size_t)p->step_count, 0),
+             arena_alloc(a, (size_t)p->job_count, sizeof *d.ends),
+             aim,
+             0};
+  for (int rank = 0; rank < p->rank_count; rank++) d.ranks[rank].deadline = aim.target - p->credit[rank];
   for (const step *s = p->steps; s < p->steps + p->step_count; s++)
     d.ranks[s->rank].deadline -= s->time * p->micro_batches;
   return d;
@@ -12,6 +17,7 @@ draft draft_new(arena *a, const search_problem *p, double target, search_order *
 void draft_add(draft *d, int index, double start) {
   const step *s = &d->p->steps[index];
   draft_rank *r = &d->ranks[s->rank];
+  d->overrun = later(d->overrun, start - r->deadline);
   r->clock = start + s->time;
   r->deadline += s->time;
   r->memory += s->takes - s->frees;

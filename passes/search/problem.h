@@ -59,21 +59,27 @@ static inline double later(double a, double b) { return a > b ? a : b; }
 
 double search_lower_bound(const search_problem *problem);
 
-/* A `target` is a time by the objective. A rank chooses to idle only while it could still meet that. */
+/* Times by the objective, for an order that is being listed. */
+typedef struct aim {
+  double target;  /* a rank chooses to idle only while it could still meet this, or another is later yet */
+  double margin;  /* by which it may choose to miss the target */
+  double useless; /* the listing is given up, with a time of INFINITY, once it cannot meet this */
+} aim;
 
 typedef struct greedy_rule {
-  double target;
+  aim aim;
   double depth; /* scales how many micro-batches a stage may run ahead; 1 just keeps the pipeline full */
   bool forward_first;
+  bool in_turn; /* whether a stage strictly alternates forwards and backwards once it has begun both */
   bool patient; /* whether a rank waits rather than start a backward_w, also before its last forward */
 } greedy_rule;
 
-/* Each rank takes the most urgent job that is ready and fits. `time` is INFINITY where that gets stuck. */
-void list_greedily(arena *a, const search_problem *problem, greedy_rule rule, search_order *order);
+/* Each rank takes the most urgent job that is ready and fits. Returns how many it listed. */
+int list_greedily(arena *a, const search_problem *problem, greedy_rule rule, search_order *order);
 
 /* Keeps the order of the forwards and backward_b of `from`, and places the backward_w afresh: as late as
  * memory allows, but for those that fill a gap of at least `least_gap` times their length. */
-void refill_weights(arena *a, const search_problem *problem, const search_order *from, double target,
+void refill_weights(arena *a, const search_problem *problem, const search_order *from, aim aim,
                     double least_gap, search_order *to);
 
 /* `heat` and `softness` are those of the first sweep, as shares of an average job's time. */

@@ -17,7 +17,8 @@ static bool weights_go_first(const draft *d, int index, int weights, double leas
   const draft_rank *r = &d->ranks[s->rank];
   double start = draft_start(d, index), gap = start - r->clock;
   return r->memory + s->takes > d->p->room[s->rank] ||
-         (gap > 0 && (gap >= least_gap * d->p->steps[weights].time || start > r->deadline));
+         (gap > 0 && (gap >= least_gap * d->p->steps[weights].time ||
+                      !draft_can_wait(d, s->rank, start, d->aim.margin)));
 }
 
 /* Returns whether it listed anything. */
@@ -37,10 +38,10 @@ static bool advance(draft *d, refilled_rank *r, int rank, double least_gap) {
   return d->ranks[rank].listed > listed;
 }
 
-void refill_weights(arena *a, const search_problem *p, const search_order *from, double target,
-                    double least_gap, search_order *to) {
+void refill_weights(arena *a, const search_problem *p, const search_order *from, aim aim, double least_gap,
+                    search_order *to) {
   a = arena_new(a);
-  draft d = draft_new(a, p, target, to);
+  draft d = draft_new(a, p, aim, to);
   refilled_rank *ranks = arena_alloc(a, (size_t)p->rank_count, sizeof *ranks);
   for (int rank = 0; rank < p->rank_count; rank++) {
     const search_job *first = &from->jobs[rank * p->jobs_per_rank];
@@ -48,7 +49,7 @@ void refill_weights(arena *a, const search_problem *p, const search_order *from,
                                   arena_ints(a, (size_t)p->jobs_per_rank / 3, 0), 0, 0};
   }
   /* Up the ranks and down again, as micro-batches go. */
-  for (bool moved = true; moved;) {
+  for (bool moved = true; moved && !draft_is_useless(&d);) {
     moved = false;
     for (int rank = 0; rank < p->rank_count; rank++) moved |= advance(&d, &ranks[rank], rank, least_gap);
     for (int rank = p->rank_count - 1; rank >= 0; rank--) moved |= advance(&d, &ranks[rank], rank, least_gap);

@@ -7,8 +7,8 @@
 #include "passes/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
-enum { GREEDY_WORK = 1000000, ANNEALING_WORK = 5000000 };
-enum { FEWEST_RULES = 4, SWEEPS_A_ROUND = 300, MOST_SWEEPS_PER_JOB = 200 };
+enum { GREEDY_WORK = 1000000, ANNEALING_WORK = 4000000 };
+enum { FEWEST_SWEEPS = 8, SHORTEST_ROUND = 40, LONGEST_ROUND = 320, MOST_SWEEPS_PER_JOB = 200 };
 
 typedef struct search {
   arena *arena;
@@ -18,6 +18,7 @@ typedef struct search {
   search_result result;
   double goal; /* the lower bound, give or take rounding */
   int rounds, sweeps_left;
+  bool started;
 } search;
 
 static bool can_improve(const search *s) { return s->best.time < INFINITY && s->best.time > s->goal; }
@@ -59,37 +60,48 @@ static void try_listing(search *s, void (*list)(pipeline *p)) {
 static const double margins[] = {0, 0.25, 0.1, 0.5, 1, 2, 4};
 enum { MARGIN_COUNT = sizeof margins / sizeof *margins };
 
-static double target_for(const search *s, int margin) {
-  return s->goal + margins[margin] * s->problem->mean_time;
+static aim aim_for(const search *s, int margin) {
+  return (aim){s->goal, margins[margin] * s->problem->mean_time, s->best.time};
 }
 
 static void try_refills(search *s, const search_order *from) {
   for (int margin = 0; margin < MARGIN_COUNT; margin++)
-    for (int halves = 2; halves > 0 && can_improve(s) && target_for(s, margin) < from->time; halves--) {
-      refill_weights(s->arena, s->problem, from, target_for(s, margin), halves / 2.0, &s->trial);
+    for (int halves = 2; halves > 0 && can_improve(s) && s->goal + aim_for(s, margin).margin < from->time;
+         halves--) {
+      refill_weights(s->arena, s->problem, from, aim_for(s, margin), halves / 2.0, &s->trial);
       keep_if_better(s, &s->trial);
     }
 }
 
-/* The rules that most often win come first, and of those the ones that hold least memory. */
+/* The styles that most often win come first, and the depths that hold least memory. */
+static const greedy_rule styles[] = {{.in_turn = true, .patient = true},
+                                     {.patient = false},
+                                     {.forward_first = true},
+                                     {.patient = true},
+                                     {.forward_first = true, .patient = true}};
 static const double depths[] = {1, 1.5, 2, 3};
-enum { DEPTH_COUNT = sizeof depths / sizeof *depths, RULE_COUNT = DEPTH_COUNT * MARGIN_COUNT * 4 };
+enum {
+  DEPTH_COUNT = sizeof depths / sizeof *depths,
+  RULE_COUNT = sizeof styles / sizeof *styles * MARGIN_COUNT * DEPTH_COUNT
+};
 
 static greedy_rule numbered_rule(const search *s, int number) {
-  int flags = number / DEPTH_COUNT / MARGIN_COUNT;
-  return (greedy_rule){target_for(s, number / DEPTH_COUNT % MARGIN_COUNT), depths[number % DEPTH_COUNT],
-                       flags & 1, flags & 2};
+  greedy_rule rule = styles[number / DEPTH_COUNT / MARGIN_COUNT];
+  rule.aim = aim_for(s, number / DEPTH_COUNT % MARGIN_COUNT);
+  rule.depth = depths[number % DEPTH_COUNT];
+  return rule;
 }
 
 static void try_greedy_rules(search *s) {
-  double affordable = fmax(FEWEST_RULES, GREEDY_WORK * fmax(s->request->effort, 0.1) / s->problem->job_count);
-  for (int number = 0; number < RULE_COUNT && number < affordable && can_improve(s); number++) {
-    list_greedily(s->arena, s->problem, numbered_rule(s, number), &s->trial);
+  double work_left = GREEDY_WORK * fmax(s->request->effort, 0.1);
+  for (int number = 0; number < RULE_COUNT && (number < DEPTH_COUNT || work_left > 0) && can_improve(s);
+       number++) {
+    work_left -= list_greedily(s->arena, s->problem, numbered_rule(s, number), &s->trial);
     keep_if_better(s, &s->trial);
   }
 }
 
-static search *start_search(arena *a, const search_request *request, bool from_named) {
+static search *search_new(arena *a, const search_request *request) {
   const search_problem *p = search_problem_new(a, request);
   search *s = arena_alloc(a, 1, sizeof *s);
   *s = (search){a,
@@ -102,45 +114,54 @@ static search *start_search(arena *a, const search_request *request, bool from_n
   s->goal = s->result.lower_bound * (1 + 1e-12);
   s->sweeps_left = (int)(request->effort * fmin((double)ANNEALING_WORK / p->job_count,
                                                 (double)MOST_SWEEPS_PER_JOB * p->job_count));
-  try_listing(s, list_one_at_a_time);
-  for (const named_schedule *const *named = named_schedules; from_named && *named && can_improve(s); named++)
-    if (schedule_suits(*named, request->placed)) try_listing(s, (*named)->list);
-  search_order_copy(p, &s->current, &s->best);
-  try_refills(s, &s->current);
-  try_greedy_rules(s);
-  search_order_copy(p, &s->current, &s->best);
   return s;
 }
 
-/* Rounds differ in heat and softness, since no one setting gets past every kind of local optimum. After each
- * cycle of them, the search starts afresh from a greedy order. */
-static void run_round(search *s, int sweeps) {
-  static const annealing cycle[] = {{.heat = 0.003, .softness = 1}, {.heat = 0.1, .softness = 0.5},
-                                    {.heat = 0.01, .softness = 2},  {.heat = 0.03, .softness = 1},
-                                    {.heat = 0.4, .softness = 0.5}, {.heat = 0.003, .softness = 0.5}};
-  enum { CYCLE = sizeof cycle / sizeof *cycle, RULE_STRIDE = 37 };
+static void find_start(search *s, bool from_named) {
+  s->started = true;
+  try_listing(s, list_one_at_a_time);
+  for (const named_schedule *const *named = named_schedules; from_named && *named && can_improve(s); named++)
+    if (schedule_suits(*named, s->request->placed)) try_listing(s, (*named)->list);
+  search_order_copy(s->problem, &s->current, &s->best);
+  try_refills(s, &s->current);
+  try_greedy_rules(s);
+  search_order_copy(s->problem, &s->current, &s->best);
+}
+
+static void start_afresh(search *s, int attempt) {
+  enum { RULE_STRIDE = 37 };
+  greedy_rule rule = numbered_rule(s, attempt * RULE_STRIDE % RULE_COUNT);
+  rule.aim.useless = INFINITY;
+  list_greedily(s->arena, s->problem, rule, &s->current);
+}
+
+/* No one setting gets past every kind of local optimum. Large problems have work for only the first few
+ * rounds, so those are short and gentle. Small ones go through the cycle many times, each from another greedy
+ * order. */
+static void run_round(search *s) {
+  static const annealing cycle[] = {{.heat = 0.003, .softness = 0.1}, {.heat = 0.003, .softness = 0.3},
+                                    {.heat = 0.003, .softness = 1},   {.heat = 0.1, .softness = 0.5},
+                                    {.heat = 0.01, .softness = 2},    {.heat = 0.4, .softness = 0.5}};
+  enum { CYCLE = sizeof cycle / sizeof *cycle };
   int round = s->rounds++;
-  if (round && round % CYCLE == 0)
-    list_greedily(s->arena, s->problem, numbered_rule(s, round / CYCLE * RULE_STRIDE % RULE_COUNT),
-                  &s->current);
-  if (s->current.time == INFINITY ||
-      (round % CYCLE && s->current.time > s->best.time + s->problem->mean_time))
-    search_order_copy(s->problem, &s->current, &s->best);
-  annealing how = {cycle[round % CYCLE].heat, cycle[round % CYCLE].softness, sweeps, (uint64_t)round};
+  annealing how = cycle[round % CYCLE];
+  how.sweeps = min_int(min_int(SHORTEST_ROUND * (round + 1), LONGEST_ROUND), s->sweeps_left);
+  how.seed = (uint64_t)round;
+  if (s->current.time > s->best.time + s->problem->mean_time) s->current.time = INFINITY;
+  if (round && round % CYCLE == 0 && s->sweeps_left > CYCLE * LONGEST_ROUND) start_afresh(s, round / CYCLE);
+  if (s->current.time == INFINITY) search_order_copy(s->problem, &s->current, &s->best);
   anneal(s->arena, s->problem, how, s->goal, &s->current);
   keep_if_better(s, &s->current);
   try_refills(s, &s->current);
-  s->sweeps_left -= sweeps;
+  s->sweeps_left -= how.sweeps;
 }
 
-static void improve(search *s, int sweeps) {
-  enum { FEWEST_SWEEPS = 8 };
-  int rounds = sweeps < FEWEST_SWEEPS ? 0 : (sweeps + SWEEPS_A_ROUND - 1) / SWEEPS_A_ROUND;
-  for (int i = 0; i < rounds && can_improve(s); i++) run_round(s, sweeps / rounds);
+static void improve(search *s, int sweeps_to_keep) {
+  while (can_improve(s) && s->sweeps_left >= sweeps_to_keep + FEWEST_SWEEPS) run_round(s);
 }
 
 static search_result finish_search(arena *a, search *s) {
-  improve(s, s->sweeps_left);
+  improve(s, 0);
   if (s->best.time < INFINITY) {
     s->result.order = search_order_lists(a, s->problem, &s->best);
     s->result.time = time_of(s, simulate(s->arena, s->result.order, s->request->costs));
@@ -150,7 +171,9 @@ static search_result finish_search(arena *a, search *s) {
 
 search_result search_from_scratch(arena *a, const search_request *request) {
   arena *scratch = arena_new(a);
-  search_result result = finish_search(a, start_search(scratch, request, false));
+  search *s = search_new(scratch, request);
+  find_start(s, false);
+  search_result result = finish_search(a, s);
   arena_free(scratch);
   return result;
 }
@@ -167,18 +190,30 @@ static int most_promising(search *const *searches, int count) {
   return best;
 }
 
+/* Starts them from the lowest bound up, and not at all where the bound is beaten already. Returns the best
+ * time. */
+static double find_starts(search *const *searches, int count) {
+  double best = INFINITY;
+  for (;;) {
+    search *next = NULL;
+    for (int i = 0; i < count; i++)
+      if (!searches[i]->started && searches[i]->goal < (next ? next->goal : best)) next = searches[i];
+    if (!next) return best;
+    find_start(next, true);
+    best = fmin(best, next->best.time);
+  }
+}
+
 search_result search_placements(arena *a, const search_request *requests, int count, int *chosen) {
-  enum { TRIAL_SHARE = 5 };
   arena *scratch = arena_new(a);
   search **searches = arena_alloc(scratch, (size_t)count, sizeof *searches);
-  for (int i = 0; i < count; i++) searches[i] = start_search(scratch, &requests[i], true);
-  /* Where several could still win, each gets a part of its effort to show what it can do. */
-  double to_beat = searches[most_promising(searches, count)]->best.time, lower_bound = INFINITY;
+  for (int i = 0; i < count; i++) searches[i] = search_new(scratch, &requests[i]);
+  double to_beat = find_starts(searches, count), lower_bound = INFINITY;
+  /* Where several could still win, each gets a fifth of its effort to show what it can do. */
   int rivals = 0;
   for (int i = 0; i < count; i++) rivals += searches[i]->goal < to_beat;
   for (int i = 0; i < count; i++) {
-    if (rivals > 1 && searches[i]->goal < to_beat)
-      improve(searches[i], searches[i]->sweeps_left / TRIAL_SHARE);
+    if (rivals > 1 && searches[i]->goal < to_beat) improve(searches[i], searches[i]->sweeps_left / 5 * 4);
     if (searches[i]->best.time < INFINITY) lower_bound = fmin(lower_bound, searches[i]->result.lower_bound);
   }
   *chosen = most_promising(searches, count);
