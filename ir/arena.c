@@ -130,12 +130,39 @@ char *arena_string(arena *a, const char *bytes, size_t length) {
   return copy;
 }
 
+/* The passes name millions of values with only %s and %d, which this does several times faster than printf.
+ * Returns the length; or -1 for any other format, a negative number, or too little room. */
+static int format_name(char *out, size_t room, const char *format, va_list arguments) {
+  size_t length = 0;
+  for (; *format; format++) {
+    char digits[12], *start = digits + sizeof digits;
+    const char *piece = format;
+    size_t size = 1;
+    if (*format == '%' && *++format == 's') {
+      size = strlen(piece = va_arg(arguments, const char *));
+    } else if (*piece == '%') {
+      int number = *format == 'd' ? va_arg(arguments, int) : -1;
+      if (number < 0) return -1;
+      do *--start = (char)('0' + number % 10);
+      while (number /= 10);
+      size = (size_t)(digits + sizeof digits - start);
+      piece = start;
+    }
+    if (length + size >= room) return -1;
+    for (size_t i = 0; i < size; i++) out[length++] = piece[i];
+  }
+  return (int)length;
+}
+
 char *arena_vformat(arena *a, const char *format, va_list arguments) {
   char small[256];
-  va_list first;
+  va_list first, second;
   va_copy(first, arguments);
-  int length = vsnprintf(small, sizeof small, format, first);
+  va_copy(second, arguments);
+  int length = format_name(small, sizeof small, format, first);
+  if (length < 0) length = vsnprintf(small, sizeof small, format, second);
   va_end(first);
+  va_end(second);
   if (length < 0) fail_for_memory(a, SIZE_MAX);
   if ((size_t)length < sizeof small) return arena_string(a, small, (size_t)length);
   char *large = take_bytes(a, (size_t)length + 1);
@@ -158,7 +185,7 @@ void *arena_resize(arena *a, void *block, size_t old_bytes, size_t new_bytes) {
   return moved;
 }
 
-void *arena_grow(arena *a, void *items, size_t count, size_t size) {
+void *arena_enlarge(arena *a, void *items, size_t count, size_t size) {
   if (!items || count == 0) return take_bytes(a, 4 * size);
   bool full = count >= 4 && (count & (count - 1)) == 0;
   return full ? arena_resize(a, items, count * size, product(2 * count, size)) : items;

@@ -38,7 +38,10 @@ char *arena_vformat(arena *a, const char *format, va_list arguments) __attribute
 /* Makes room, not zeroed, for one more item in an append-only array that started as NULL:
  *   jobs = arena_grow(a, jobs, count, sizeof *jobs);
  *   jobs[count++] = next; */
-void *arena_grow(arena *a, void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+void *arena_enlarge(arena *a, void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+static inline void *arena_grow(arena *a, void *items, size_t count, size_t size) {
+  return items && (count & (count - 1)) ? items : arena_enlarge(a, items, count, size);
+}
 /* Moves a block of `old_bytes` from this arena to one of `new_bytes`. The new part is not zeroed. */
 void *arena_resize(arena *a, void *block, size_t old_bytes, size_t new_bytes)
     __attribute__((returns_nonnull));

@@ -78,11 +78,12 @@ int module_add_op(module *m, const op *header, const int *args, int arg_count) {
   if (m->op_count >= MAX_OPS)
     fail_at(module_context(m), op_location(m, header),
             "the program, with the ops that are generated for it, is past the limit of %d ops", MAX_OPS);
-  added.first_arg = m->arg_count;
-  added.first_result = m->value_count;
-  added.arg_count = added.result_count = 0;
   m->ops = arena_grow(m->tables, m->ops, (size_t)m->op_count, sizeof *m->ops);
-  m->ops[m->op_count++] = added;
+  op *o = &m->ops[m->op_count++];
+  *o = added;
+  o->first_arg = m->arg_count;
+  o->first_result = m->value_count;
+  o->arg_count = o->result_count = 0;
   for (int i = 0; i < arg_count; i++) add_arg(m, args[i]);
   return m->op_count - 1;
 }

@@ -14,8 +14,16 @@ uint64_t name_hash(const char *bytes, size_t length) {
   return hash;
 }
 
+/* Eight bytes at a time; the last word may overlap the one before it. */
 static uint32_t short_hash(const char *bytes, size_t length) {
-  return (uint32_t)((name_hash(bytes, length) * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
+  const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+  uint64_t hash = length < 8 ? name_hash(bytes, length) : length, word;
+  for (size_t i = 0; length >= 8 && i < length; i += 8) {
+    memcpy(&word, bytes + (i + 8 <= length ? i : length - 8), 8);
+    hash = (hash ^ word) * odd;
+    hash ^= hash >> 29;
+  }
+  return (uint32_t)((hash * odd) >> 32);
 }
 
 static name_entry *probe(const name_map *map, const char *bytes, size_t length, uint32_t hash) {

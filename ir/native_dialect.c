@@ -5,7 +5,8 @@
 
 static void print_values(writer *out, const module *m, const int *values, int first, int count) {
   for (int i = 0; i < count; i++) {
-    write_text(out, i ? ", %" : "%");
+    if (i) write_text(out, ", ");
+    write_text(out, "%");
     write_text(out, m->values[values ? values[i] : first + i].name);
   }
 }
@@ -19,6 +20,7 @@ static void print_attr(writer *out, const attr *a, int *printed) {
 
 static void print_attrs(writer *out, const op *o) {
   int printed = 0;
+  if (!o->attr_count && o->role == ROLE_UNSET && o->stage == NO_STAGE) return;
   attr role_mark = attr_string("role", role_name(o->role)), stage_mark = attr_int("stage", o->stage);
   for (int i = 0; i < o->attr_count; i++) print_attr(out, &o->attrs[i], &printed);
   if (o->role != ROLE_UNSET) print_attr(out, &role_mark, &printed);

@@ -37,11 +37,10 @@ static void write_rank(writer *out, const ps_plan *plan, const rank_plan *rank) 
 }
 
 static void write_module(writer *out, const module *m) {
-  write_text(out, "\"");
-  out->in_json_string = true;
-  m->dialect->print(out, m);
-  out->in_json_string = false;
-  write_text(out, "\"");
+  writer *text = writer_open_string(arena_new(out->arena), out);
+  m->dialect->print(text, m);
+  writer_close(text);
+  arena_free(text->arena);
 }
 
 static void write_program(writer *out, const ps_plan *plan, const sub_program *program) {

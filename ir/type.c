@@ -31,13 +31,14 @@ dtype dtype_promote(dtype a, dtype b) {
 
 /* An empty axis counts as 1 towards the limit, so that no part of a valid shape can overflow. */
 int64_t type_bytes(const type *t) {
-  int64_t bytes = dtype_size(t->dtype);
-  bool empty = false;
+  int64_t bytes = elements[t->dtype].size, kept = -1;
   for (int i = 0; i < t->rank; i++) {
-    if (t->dims[i] < 0 || __builtin_mul_overflow(bytes, t->dims[i] ? t->dims[i] : 1, &bytes)) return -1;
-    empty |= t->dims[i] == 0;
+    if (t->dims[i] == 0)
+      kept = 0;
+    else if (t->dims[i] < 0 || __builtin_mul_overflow(bytes, t->dims[i], &bytes))
+      return -1;
   }
-  return t->dtype == DTYPE_OTHER || bytes > MAX_TENSOR_BYTES ? -1 : empty ? 0 : bytes;
+  return bytes == 0 || bytes > MAX_TENSOR_BYTES ? -1 : bytes & kept;
 }
 
 int64_t type_count(const type *t) { return type_bytes(t) < 0 ? -1 : type_extent(t, 0, t->rank); }
@@ -53,6 +54,7 @@ bool type_same_shape(const type *a, const type *b) {
 }
 
 bool type_equal(const type *a, const type *b) {
+  if (a == b && a->dtype != DTYPE_OTHER) return true;
   if (a->dtype != b->dtype || !type_same_shape(a, b)) return false;
   return a->dtype != DTYPE_OTHER || (a->spelling && b->spelling && strcmp(a->spelling, b->spelling) == 0);
 }

@@ -18,37 +18,6 @@ writer *writer_open(arena *a, const ps_output *output) {
   return out;
 }
 
-static void flush(writer *out) {
-  if (out->file)
-    output_write(out->file, out->bytes, out->length);
-  else if (out->length && !out->output->write(out->output->user, out->bytes, out->length))
-    fail_for_file(out->arena->context, "write", "the output");
-  out->length = 0;
-}
-
-void writer_close(writer *out) {
-  flush(out);
-  if (out->file) output_commit(out->file);
-}
-
-/* Leaves room for a final NUL. */
-static void append(writer *out, const char *bytes, size_t length) {
-  if (out->length + length >= out->capacity && out->output) flush(out);
-  if (out->length + length >= out->capacity) {
-    size_t capacity = 2 * (out->length + length) + 64;
-    out->bytes = arena_resize(out->arena, out->bytes, out->capacity, capacity);
-    out->capacity = capacity;
-  }
-  memcpy(out->bytes + out->length, bytes, length);
-  out->length += length;
-}
-
-const char *writer_text(writer *out) {
-  append(out, "", 0);
-  out->bytes[out->length] = '\0';
-  return out->bytes;
-}
-
 /* The length of the well-formed UTF-8 sequence at `s`, or 0. */
 static size_t utf8_length(const unsigned char *s, size_t left) {
   size_t length = s[0] >= 0xf5 ? 0 : s[0] >= 0xf0 ? 4 : s[0] >= 0xe0 ? 3 : s[0] >= 0xc2 ? 2 : 0;
@@ -60,31 +29,74 @@ static size_t utf8_length(const unsigned char *s, size_t left) {
   return overlong || no_character ? 0 : length;
 }
 
+/* Whether none of eight bytes is a control character, a quote, a backslash or beyond ASCII. */
+static bool are_plain(const char *bytes) {
+  const uint64_t ones = UINT64_MAX / 255;
+  uint64_t word;
+  memcpy(&word, bytes, sizeof word);
+  return !((word | (word - 0x20 * ones) | ((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones)) &
+           0x80 * ones);
+}
+
 /* A byte that is not UTF-8 is taken as Latin-1, so that the JSON is always valid. */
-static void append_escaped(writer *out, const char *bytes, size_t length) {
+static void write_escaped(writer *out, const char *bytes, size_t length) {
   size_t plain = 0;
   for (size_t i = 0; i < length; i++) {
+    while (i + 8 < length && are_plain(bytes + i)) i += 8;
     unsigned char c = (unsigned char)bytes[i];
-    if (c >= 0x20 && c < 0x80 && c != '"' && c != '\\') continue;
+    while (c >= 0x20 && c < 0x80 && c != '"' && c != '\\' && i + 1 < length) c = (unsigned char)bytes[++i];
+    if (c >= 0x20 && c < 0x80 && c != '"' && c != '\\') break;
     size_t sequence = c >= 0x80 ? utf8_length((const unsigned char *)bytes + i, length - i) : 0;
     if (sequence) {
       i += sequence - 1;
       continue;
     }
-    char escape[8] = {'\\', (char)(c == '\n' ? 'n' : c)};
-    if (c != '\n' && c != '"' && c != '\\') snprintf(escape, sizeof escape, "\\u%04x", c);
-    append(out, bytes + plain, i - plain);
-    append(out, escape, strlen(escape));
+    write_bytes(out, bytes + plain, i - plain);
+    if (c == '\n' || c == '"' || c == '\\')
+      write_bytes(out, (char[]){'\\', (char)(c == '\n' ? 'n' : c)}, 2);
+    else
+      write_format(out, "\\u%04x", c);
     plain = i + 1;
   }
-  append(out, bytes + plain, length - plain);
+  write_bytes(out, bytes + plain, length - plain);
 }
 
-void write_bytes(writer *out, const char *bytes, size_t length) {
-  if (length) (out->in_json_string ? append_escaped : append)(out, bytes, length);
+writer *writer_open_string(arena *a, writer *outer) {
+  writer *out = arena_alloc(a, 1, sizeof *out);
+  *out = (writer){.arena = a, .string_of = outer};
+  write_text(outer, "\"");
+  return out;
 }
 
-void write_text(writer *out, const char *text) { write_bytes(out, text, strlen(text)); }
+static void flush(writer *out) {
+  if (out->length && out->string_of)
+    write_escaped(out->string_of, out->bytes, out->length);
+  else if (out->file)
+    output_write(out->file, out->bytes, out->length);
+  else if (out->length && !out->output->write(out->output->user, out->bytes, out->length))
+    fail_for_file(out->arena->context, "write", "the output");
+  out->length = 0;
+}
+
+void writer_close(writer *out) {
+  flush(out);
+  if (out->string_of) write_text(out->string_of, "\"");
+  if (out->file) output_commit(out->file);
+}
+
+void writer_make_room(writer *out, size_t length) {
+  if (out->output || (out->string_of && out->capacity >= STREAM_BUFFER)) flush(out);
+  if (out->length + length < out->capacity) return;
+  size_t capacity = 2 * (out->length + length) + 64;
+  out->bytes = arena_resize(out->arena, out->bytes, out->capacity, capacity);
+  out->capacity = capacity;
+}
+
+const char *writer_text(writer *out) {
+  write_bytes(out, "", 0);
+  out->bytes[out->length] = '\0';
+  return out->bytes;
+}
 
 void write_format(writer *out, const char *format, ...) {
   char small[256];
@@ -103,7 +115,7 @@ void write_int(writer *out, int64_t number) {
   do *--start = (char)('0' + rest % 10);
   while (rest /= 10);
   if (number < 0) *--start = '-';
-  append(out, start, (size_t)(digits + sizeof digits - start));
+  write_bytes(out, start, (size_t)(digits + sizeof digits - start));
 }
 
 void write_double(writer *out, double number) {
@@ -117,15 +129,9 @@ void write_double(writer *out, double number) {
 }
 
 void write_json_string(writer *out, const char *text) {
-  if (out->in_json_string) { /* JSON inside a JSON string is escaped twice */
-    writer inner = {.arena = out->arena};
-    write_json_string(&inner, text);
-    write_bytes(out, inner.bytes, inner.length);
-    return;
-  }
-  append(out, "\"", 1);
-  append_escaped(out, text, strlen(text));
-  append(out, "\"", 1);
+  write_text(out, "\"");
+  write_escaped(out, text, strlen(text));
+  write_text(out, "\"");
 }
 
 const char *describe_bytes(arena *a, int64_t bytes) {
