@@ -3,11 +3,12 @@
 
 #include <inttypes.h>
 
+#include "runtime/checkpoint/shelf.h"
 #include "runtime/data/memory_tensors.h"
 #include "runtime/data/token_file.h"
 #include "runtime/data/weight_files.h"
 
-enum { MAX_THREADS = 1024, FINGERPRINT_BYTES = 1024 };
+enum { MAX_THREADS = 1024, MAX_RESHARD_BATCH = 1024, FINGERPRINT_BYTES = 1024 };
 #define MAX_STEPS INT64_C(1000000000000)
 
 static void check_options(ps_context *context, const ps_run_options *o) {
@@ -16,10 +17,60 @@ static void check_options(ps_context *context, const ps_run_options *o) {
          o->steps);
   if (o->threads < 0 || o->threads > MAX_THREADS)
     fail(context, PS_ERROR_USAGE, "a rank takes from 1 to %d threads, not %d", MAX_THREADS, o->threads);
+  if (o->every < 0 || o->keep < 0 || (!o->checkpoint && (o->every || o->keep)))
+    fail(context, PS_ERROR_USAGE, "--every and --keep take a count, and need --checkpoint DIR");
+  if (o->reshard_batch < 0 || o->reshard_batch > MAX_RESHARD_BATCH)
+    fail(context, PS_ERROR_USAGE, "a reshard batch is from 1 to %d chunks, not %d", MAX_RESHARD_BATCH,
+         o->reshard_batch);
   if (o->weights && o->weight_count)
     fail(context, PS_ERROR_USAGE, "give the weights as a file or as tensors, not both");
   if (o->data && o->data_count)
     fail(context, PS_ERROR_USAGE, "give the data as a file or as tensors, not both");
+}
+
+static void open_checkpoint(arena *a, run_setup *setup) {
+  const ps_run_options *o = &setup->options;
+  setup->reshard_method =
+      reshard_method_named(a, o->reshard_method, o->reshard_methods, o->reshard_method_count);
+  setup->reshard_groups = reshard_groups(a, setup->plan, o->reshard_groups, o->reshard_group_count);
+  const char *folder = o->resume    ? need_checkpoint(a, o->resume)
+                       : o->weights ? find_checkpoint(a, o->weights)
+                                    : NULL;
+  if (!folder) return;
+  setup->stored = checkpoint_read(a, folder);
+  checkpoint_check_fits(a, setup->stored, setup->catalog, o->resume != NULL);
+}
+
+static void resume(arena *a, run_setup *setup) {
+  const checkpoint *from = setup->stored;
+  const ps_run_options *o = &setup->options;
+  if (o->seed && o->seed != from->seed)
+    fail(a->context, PS_ERROR_INPUT,
+         "%s was trained with the seed %" PRIu64 ", not %" PRIu64 "; leave out --seed", from->folder,
+         from->seed, o->seed);
+  if (o->steps > 0 && o->steps < from->step)
+    fail(a->context, PS_ERROR_INPUT,
+         "%s is from step %" PRId64 ", which is past --steps %" PRId64
+         "; steps count from the start of training",
+         from->folder, from->step, o->steps);
+  setup->seed = from->seed;
+  setup->first_step = from->step + 1;
+  if (setup->last_step < from->step) setup->last_step = from->step;
+}
+
+/* An input that is new since the checkpoint starts where it would be had it always been there. */
+static const uint64_t *find_first_rows(arena *a, const run_setup *setup) {
+  const held_tensors *inputs = &setup->catalog->inputs;
+  uint64_t *rows = arena_alloc(a, (size_t)inputs->count, sizeof *rows);
+  if (!setup->options.resume) return rows;
+  const checkpoint *from = setup->stored;
+  for (int i = 0; i < inputs->count; i++)
+    rows[i] = (uint64_t)from->step * (uint64_t)setup->micro_batches * (uint64_t)setup->feeds[i].rows;
+  for (int i = 0; i < from->position_count; i++) {
+    int input = name_map_get(&inputs->by_name, from->positions[i].input);
+    if (input >= 0) rows[input] = (uint64_t)from->positions[i].rows;
+  }
+  return rows;
 }
 
 static void open_weights(arena *a, run_setup *setup) {
@@ -67,6 +118,14 @@ static const char *fingerprint_set(arena *a, const tensor_set *set) {
   return fingerprint(a, set ? set->items : NULL, set ? set->count : 0);
 }
 
+static const char *fingerprint_checkpoint(arena *a, const checkpoint *c) {
+  if (!c) return "none";
+  uint64_t hash = 0;
+  for (int i = 0; i < c->tensor_count; i++)
+    for (int k = 0; k < c->tensors[i].shard_count; k++) hash = 3 * hash + c->tensors[i].shards[k].checksum;
+  return arena_format(a, "step %" PRId64 ", contents %016" PRIx64, c->step, hash);
+}
+
 static const char *presence(bool given) { return given ? "given" : "none"; }
 
 static void list_settings(arena *a, const run_setup *setup, const feed_sources *sources,
@@ -83,9 +142,36 @@ static void list_settings(arena *a, const run_setup *setup, const feed_sources *
       {"--save", presence(o->save || o->on_parameter)},
       {"--output", presence(o->output || o->on_output)},
       {"--trace", presence(o->trace)},
+      {"--checkpoint", presence(o->checkpoint)},
+      {"--every", arena_format(a, "%" PRId64, o->every)},
+      {"--resume", presence(o->resume)},
+      {"the checkpoint to load", fingerprint_checkpoint(a, setup->stored)},
+      {"--reshard-method", setup->reshard_method->name},
+      {"--reshard-batch", arena_format(a, "%d", o->reshard_batch)},
   };
   request->setting_count = sizeof settings / sizeof *settings;
   request->settings = arena_copy(a, settings, 1, sizeof settings);
+}
+
+static feed_sources set_up(arena *a, run_setup *setup) {
+  const ps_run_options *o = &setup->options;
+  setup->catalog = catalog_of(a, setup->plan);
+  if (o->output && !setup->catalog->outputs.count)
+    fail(a->context, PS_ERROR_INPUT, "there is nothing to write to %s: add output(...) to the program",
+         o->output);
+  setup->seed = o->seed;
+  setup->last_step = o->steps == PS_NO_STEPS ? 0 : o->steps ? o->steps : 1;
+  setup->micro_batches =
+      (int64_t)setup->plan->layout.micro_batches * rank_view_of(setup->plan, 0).replica_count;
+  open_checkpoint(a, setup);
+  if (o->resume) resume(a, setup);
+  if (!setup->stored) open_weights(a, setup);
+  if (o->checkpoint) setup->program = program_to_keep(a, setup->plan);
+  feed_sources sources = open_data(a, setup);
+  sources.random |= setup->last_step < setup->first_step; /* a run of no steps needs no data */
+  setup->feeds = feeds_open(a, setup->plan, &setup->catalog->inputs, &sources);
+  setup->first_rows = find_first_rows(a, setup);
+  return sources;
 }
 
 static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
@@ -96,17 +182,7 @@ static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
   setup.device = device_table_named(a, o->device ? o->device : "cpu");
   fail_unless_ok(a->context, ps_plan_verify(plan, NULL));
   interpreter_check(a, plan, setup.device);
-  setup.catalog = catalog_of(a, plan);
-  if (o->output && !setup.catalog->outputs.count)
-    fail(a->context, PS_ERROR_INPUT, "there is nothing to write to %s: add output(...) to the program",
-         o->output);
-  setup.seed = o->seed;
-  setup.last_step = o->steps == PS_NO_STEPS ? 0 : o->steps ? o->steps : 1;
-  setup.micro_batches = (int64_t)plan->layout.micro_batches * rank_view_of(plan, 0).replica_count;
-  open_weights(a, &setup);
-  feed_sources sources = open_data(a, &setup);
-  sources.random |= setup.last_step < setup.first_step; /* a run of no steps needs no data */
-  setup.feeds = feeds_open(a, plan, &setup.catalog->inputs, &sources);
+  feed_sources sources = set_up(a, &setup);
   launch_request request = {.options = {.transport = o->transport,
                                         .ranks = rank_view_count(plan),
                                         .timeout = o->timeout,

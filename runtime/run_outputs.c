@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/data/folder.h"
 #include "runtime/data/memory_tensors.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/run.h"

@@ -14,30 +14,40 @@ void run_obey(const rank_run *run, bool go_on) {
   if (!go_on) fail(run->arena->context, PS_ERROR_RUN, "the run was stopped by its caller");
 }
 
+uint64_t run_row(const run_setup *setup, int input, int64_t step, int64_t micro_batch) {
+  uint64_t earlier =
+      (uint64_t)(step - setup->first_step) * (uint64_t)setup->micro_batches + (uint64_t)micro_batch;
+  return setup->first_rows[input] + earlier * (uint64_t)setup->feeds[input].rows;
+}
+
+static int64_t first_micro_batch(const rank_run *run) {
+  return (int64_t)run->view.replica * run->setup->plan->layout.micro_batches;
+}
+
 static void fill_input(void *user, int index, int64_t step, int micro_batch, void *host) {
   const rank_run *run = user;
-  const run_setup *setup = run->setup;
-  const feed *f = run->feeds[index];
-  int64_t earlier = (step - setup->first_step) * setup->micro_batches +
-                    (int64_t)run->view.replica * setup->plan->layout.micro_batches + micro_batch;
-  feed_fill(run->arena->context, f, (uint64_t)earlier * (uint64_t)f->rows, host);
+  int input = run->inputs[index];
+  uint64_t row = run_row(run->setup, input, step, first_micro_batch(run) + micro_batch);
+  feed_fill(run->arena->context, &run->setup->feeds[input], row, host);
 }
 
-static void find_feeds(rank_run *run) {
-  rank_tensors inputs = interpreter_inputs(run->interpreter);
-  run->feeds = arena_alloc(run->arena, (size_t)inputs.count, sizeof *run->feeds);
-  for (int i = 0; i < inputs.count; i++)
-    run->feeds[i] =
-        &run->setup->feeds[name_map_get(&run->setup->catalog->inputs.by_name, inputs.items[i].name)];
-}
-
-static void **find_buffers(arena *a, const held_tensors *listed, rank_tensors mine) {
-  void **buffers = arena_alloc(a, (size_t)listed->count, sizeof *buffers);
+static void find_buffers(void **buffers, const held_tensors *listed, rank_tensors mine) {
   for (int i = 0; i < mine.count; i++) {
     int index = name_map_get(&listed->by_name, mine.items[i].name);
     if (index >= 0) buffers[index] = mine.items[i].buffer;
   }
-  return buffers;
+}
+
+static void find_tensors(rank_run *run) {
+  const catalog *c = run->setup->catalog;
+  rank_tensors inputs = interpreter_inputs(run->interpreter);
+  run->inputs = arena_ints(run->arena, (size_t)inputs.count, 0);
+  for (int i = 0; i < inputs.count; i++)
+    run->inputs[i] = name_map_get(&c->inputs.by_name, inputs.items[i].name);
+  run->buffers =
+      arena_alloc(run->arena, (size_t)c->parameters.count + (size_t)c->states.count, sizeof *run->buffers);
+  find_buffers(run->buffers, &c->parameters, interpreter_parameters(run->interpreter));
+  find_buffers(run->buffers + c->parameters.count, &c->states, interpreter_states(run->interpreter));
 }
 
 static int64_t bytes_of_all_ranks(const ps_plan *plan) {
@@ -48,7 +58,7 @@ static int64_t bytes_of_all_ranks(const ps_plan *plan) {
   return bytes;
 }
 
-static void load(rank_run *run, int threads) {
+static void open_device(rank_run *run, int threads) {
   const run_setup *setup = run->setup;
   const launched_rank *self = run->self;
   run->device = setup->device->open(run->arena, self->device_ordinal, threads);
@@ -56,20 +66,25 @@ static void load(rank_run *run, int threads) {
     interpreter_check_host_memory(run->arena, bytes_of_all_ranks(setup->plan));
   launch_warn_unless_same(self, "device kind", run->device->kind);
   run->link = host_link_open(self, run->device);
+}
+
+static void load(rank_run *run) {
+  const run_setup *setup = run->setup;
   interpreter_options options = {
       .plan = setup->plan,
       .rank = run->view.position,
       .device = run->device,
-      .group = self->world,
+      .group = run->self->world,
       .seed = setup->seed,
-      .first_micro_batch = (int64_t)run->view.replica * setup->plan->layout.micro_batches,
+      .first_micro_batch = first_micro_batch(run),
       .hooks = {fill_input, run->outputs ? keep_output : NULL, run->trace ? keep_job_times : NULL, run},
   };
   run->interpreter = interpreter_load(run->arena, &options);
-  find_feeds(run);
-  run->parameter_buffers =
-      find_buffers(run->arena, &setup->catalog->parameters, interpreter_parameters(run->interpreter));
-  load_weights(run);
+  find_tensors(run);
+  if (setup->stored)
+    restore_tensors(run);
+  else
+    load_weights(run);
 }
 
 static void count_work(const run_setup *setup, ps_run_start *start) {
@@ -111,6 +126,20 @@ static void take_step(rank_run *run, int64_t step) {
   if (run->view.rank == 0 && o->on_step) run_obey(run, o->on_step(o->user, &done));
 }
 
+/* False where the run was asked to stop early. */
+static bool take_steps(rank_run *run) {
+  const run_setup *setup = run->setup;
+  for (int64_t step = setup->first_step; step <= setup->last_step; step++) {
+    take_step(run, step);
+    if (run->checkpoints && checkpoint_after_step(run, step)) return false;
+  }
+  /* In a forward-only plan rank 0 is done first, and a later rank may yet fail. */
+  group_at(run->self->world, "finishing", 0, -1, -1);
+  group_barrier(run->self->world);
+  if (run->checkpoints) save_checkpoint(run, setup->last_step);
+  return true;
+}
+
 void run_rank(const launched_rank *self, void *user) {
   const run_setup *setup = user;
   const ps_run_options *o = &setup->options;
@@ -120,14 +149,13 @@ void run_rank(const launched_rank *self, void *user) {
   if (o->save && self->rank == 0) prepare_save(&run);
   if (o->output || o->on_output) open_outputs(&run);
   if (o->trace) open_trace(&run);
-  load(&run, threads);
+  open_device(&run, threads);
+  if (o->checkpoint) open_checkpoints(&run);
+  load(&run);
   announce(&run, threads);
   if (run.trace) start_trace(&run);
-  for (int64_t step = setup->first_step; step <= setup->last_step; step++) take_step(&run, step);
-  /* In a forward-only plan rank 0 is done first, and a later rank may yet fail. */
-  group_at(self->world, "finishing", 0, -1, -1);
-  group_barrier(self->world);
-  if (o->save || o->on_parameter) save_parameters(&run);
-  if (run.outputs) close_outputs(&run);
+  bool finished = take_steps(&run);
+  if (finished && (o->save || o->on_parameter)) save_parameters(&run);
+  if (finished && run.outputs) close_outputs(&run);
   if (run.trace) close_trace(&run);
 }

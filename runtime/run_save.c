@@ -1,21 +1,9 @@
 /* Parameters after the last step. They stream through rank 0 a chunk at a time, so no rank holds another's
  * weights and the ranks need no shared disk. */
-#include <sys/statvfs.h>
-
+#include "runtime/data/folder.h"
 #include "runtime/data/memory_tensors.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/run.h"
-
-output_file *open_with_room(arena *a, const char *path, int64_t bytes) {
-  output_file *file = output_open(a, path);
-  struct statvfs disk;
-  if (!file->temporary_path || fstatvfs(file->descriptor, &disk) != 0 || !disk.f_blocks) return file;
-  double room = (double)disk.f_bfree * (double)disk.f_frsize;
-  if (room < (double)bytes)
-    fail(a->context, PS_ERROR_IO, "cannot write %s: it takes %s, and its disk has %s of space left", path,
-         describe_bytes(a, bytes), describe_bytes(a, (int64_t)room));
-  return file;
-}
 
 static safetensors_layout lay_out(arena *a, const held_tensors *parameters) {
   safetensors_entry *entries = arena_alloc(a, (size_t)parameters->count, sizeof *entries);
@@ -45,7 +33,7 @@ static void gather_chunk(rank_run *run, int index, const box *chunk, char *piece
     int64_t bytes = box_count(&shared) * size;
     char *host = rank == 0 && box_equal(&shared, chunk) ? out : piece;
     if (rank == h->rank) {
-      const char *place = (char *)run->parameter_buffers[index] + box_locate(&h->part, &shared, 0) * size;
+      const char *place = (char *)run->buffers[index] + box_locate(&h->part, &shared, 0) * size;
       run->device->table->copy_out(run->device, host, place, (size_t)bytes);
     }
     if (rank)

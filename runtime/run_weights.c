@@ -60,7 +60,7 @@ void load_weights(rank_run *run) {
       group_at(run->self->world, "loading weights", 0, -1, -1);
       box chunk = box_chunk(&mine->part, CHUNK_BYTES / size, k);
       make_chunk(run, i, &chunk, host);
-      char *place = (char *)run->parameter_buffers[i] + box_locate(&mine->part, &chunk, 0) * size;
+      char *place = (char *)run->buffers[i] + box_locate(&mine->part, &chunk, 0) * size;
       run->device->table->copy_in(run->device, place, host, (size_t)(box_count(&chunk) * size));
     }
   }

@@ -2,10 +2,7 @@
 #ifndef PIPESPLIT_RUN_H
 #define PIPESPLIT_RUN_H
 
-#include <signal.h>
-
-#include "pipesplit/dtype.h"
-#include "pipesplit/plan.h"
+#include "pipesplit/checkpoint.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,7 +49,8 @@ typedef struct ps_run_options {
   const char *store;                      /* as in ps_launch_options */
   const volatile sig_atomic_t *interrupt; /* a signal handler may set it, to make the run fail at once */
 
-  /* Starting weights: a file, or tensors in memory. With neither, they come from `init` and the seed. */
+  /* Starting weights: a file or a checkpoint, or tensors in memory. Else they come from `init` and the seed.
+   */
   const char *weights;
   const ps_named_tensor *weight_tensors;
   size_t weight_count;
@@ -76,6 +74,23 @@ typedef struct ps_run_options {
   /* Each parameter after the last step, whole, in order of name. */
   bool (*on_parameter)(void *user, const ps_named_tensor *value);
   void *user;
+
+  /* Checkpoints: see docs/checkpoints.md. */
+  const char *checkpoint; /* a folder that all ranks share; it gets one after the last step */
+  int64_t every;          /* and after each step whose number this divides */
+  int keep;               /* how many stay there; default all */
+  /* A signal handler may set it. The run then saves a checkpoint after this step, and returns PS_OK with no
+   * `save`, `output` or on_parameter. */
+  const volatile sig_atomic_t *save_and_stop;
+  const char *resume; /* a checkpoint, or a folder of them; it takes the place of the weights and the seed */
+
+  /* How a checkpoint's slices reach the ranks that need them. */
+  const char *reshard_method;               /* default "grouped_send_recv" */
+  int reshard_batch;                        /* chunks that a rank handles at once; default 10 */
+  const ps_reshard_method *reshard_methods; /* added to those that the name chooses from */
+  size_t reshard_method_count;
+  const ps_rank_list *reshard_groups; /* for a method to form; default: those along each axis of the mesh */
+  size_t reshard_group_count;
 } ps_run_options;
 
 /* Proves the plan, then runs it. With a transport other than threads, every process makes this call. */

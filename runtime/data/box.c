@@ -1,12 +1,17 @@
 #include "runtime/data/box.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 box box_whole(const type *t) {
   box whole = {.rank = t->rank};
   for (int i = 0; i < t->rank; i++) whole.shape[i] = t->dims[i];
   return whole;
+}
+
+type box_type(const box *b, dtype element) {
+  type t = {.dtype = element, .rank = b->rank};
+  for (int i = 0; i < b->rank; i++) t.dims[i] = b->shape[i];
+  return t;
 }
 
 int64_t box_count(const box *b) {
@@ -30,15 +35,6 @@ bool box_intersect(const box *a, const box *b, box *shared) {
   }
   *shared = common;
   return true;
-}
-
-const char *describe_box(arena *a, const box *b) {
-  writer out = {.arena = a};
-  write_text(&out, "[");
-  for (int i = 0; i < b->rank; i++)
-    write_format(&out, "%s%" PRId64 ":%" PRId64, i ? ", " : "", b->offset[i], b->offset[i] + b->shape[i]);
-  write_text(&out, "]");
-  return writer_text(&out);
 }
 
 box_runs box_runs_in(const box *holder, const box *part) {

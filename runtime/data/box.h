@@ -11,12 +11,12 @@ typedef struct box {
 } box;
 
 box box_whole(const type *t);
+/* The type of a tensor that holds just the box. */
+type box_type(const box *b, dtype element);
 int64_t box_count(const box *b);
 bool box_equal(const box *a, const box *b);
 /* False where they share no element. */
 bool box_intersect(const box *a, const box *b, box *shared);
-/* Such as "[0:4, 8:16]". */
-const char *describe_box(arena *a, const box *b);
 
 /* `part`, which lies in `holder`, as stretches of elements that are adjacent there, in row-major order. */
 typedef struct box_runs {

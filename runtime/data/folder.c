@@ -1,10 +1,15 @@
 #include "runtime/data/folder.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
 
-#include "ir/file.h"
+#include "ir/writer.h"
 
 bool is_folder(const char *path) {
   struct stat status;
@@ -44,4 +49,36 @@ const char *path_parent(arena *a, const char *path) {
   while (length && path[length - 1] != '/') length--;
   while (length > 1 && path[length - 1] == '/') length--;
   return length ? arena_string(a, path, length) : ".";
+}
+
+bool has_ending(const char *text, const char *ending) {
+  size_t length = strlen(text), tail = strlen(ending);
+  return length >= tail && strcasecmp(text + length - tail, ending) == 0;
+}
+
+static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
+
+int open_to_read(arena *a, const char *path) {
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_for_file(a->context, "read", path);
+  arena_defer(a, close_descriptor, (void *)(intptr_t)descriptor);
+  return descriptor;
+}
+
+void sync_path(arena *a, const char *path) {
+  arena *scratch = arena_new(a);
+  /* Some file systems cannot sync a folder, and need not. */
+  if (fsync(open_to_read(scratch, path)) != 0 && errno != EINVAL) fail_for_file(a->context, "write", path);
+  arena_free(scratch);
+}
+
+output_file *open_with_room(arena *a, const char *path, int64_t bytes) {
+  output_file *file = output_open(a, path);
+  struct statvfs disk;
+  if (!file->temporary_path || fstatvfs(file->descriptor, &disk) != 0 || !disk.f_blocks) return file;
+  double room = (double)disk.f_bfree * (double)disk.f_frsize;
+  if (room < (double)bytes)
+    fail(a->context, PS_ERROR_IO, "cannot write %s: it takes %s, and its disk has %s of space left", path,
+         describe_bytes(a, bytes), describe_bytes(a, (int64_t)room));
+  return file;
 }

@@ -1,8 +1,8 @@
-/* Folders and paths. */
+/* Folders, paths and disks. */
 #ifndef RUNTIME_DATA_FOLDER_H
 #define RUNTIME_DATA_FOLDER_H
 
-#include "ir/context.h"
+#include "ir/file.h"
 
 typedef struct folder_listing {
   const char **items; /* names, in no order, without . and .. */
@@ -16,5 +16,14 @@ const char *path_join(arena *a, const char *folder, const char *name);
 const char *path_parent(arena *a, const char *path);
 /* Whether the name, joined to a folder, stays in that folder. */
 bool is_plain_file_name(const char *name);
+/* In any letter case. */
+bool has_ending(const char *text, const char *ending);
+
+/* A descriptor of a file or folder, open until `a` is freed. */
+int open_to_read(arena *a, const char *path);
+/* Returns once the file, or the folder's list of names, is on the disk. */
+void sync_path(arena *a, const char *path);
+/* As output_open, but it refuses the file if its disk has no room for `bytes`. */
+output_file *open_with_room(arena *a, const char *path, int64_t bytes);
 
 #endif

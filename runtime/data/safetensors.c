@@ -108,9 +108,8 @@ static void check_tiling(ps_context *context, const byte_source *file, int64_t d
          file->size, data_start + end);
 }
 
-tensor_set *safetensors_open(arena *a, const char *path) {
-  const byte_source *file = byte_source_open(a, path);
-  tensor_set *set = tensor_set_new(a, path);
+tensor_set *safetensors_read(arena *a, const byte_source *file) {
+  tensor_set *set = tensor_set_new(a, file->name);
   arena *parsing = arena_new(a);
   const json_document *header = read_header(parsing, file);
   int64_t data_start = LENGTH_BYTES + (int64_t)header->source->length;

@@ -5,7 +5,7 @@
 #include "runtime/data/stored.h"
 
 /* Checks the whole header against the file, and reads no tensor. */
-tensor_set *safetensors_open(arena *a, const char *path);
+tensor_set *safetensors_read(arena *a, const byte_source *file);
 
 typedef struct safetensors_entry {
   const char *name;

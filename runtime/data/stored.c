@@ -1,17 +1,14 @@
 #include "runtime/data/stored.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ir/file.h"
+#include "runtime/data/folder.h"
 
 enum { MAX_PIPED_BYTES = 1 << 28, CONVERSION_BYTES = 1 << 15, NAMES_SHOWN = 5 };
-
-static void close_source(void *opened) { close(((byte_source *)opened)->descriptor); }
 
 static void drain_pipe(arena *a, byte_source *from) {
   size_t capacity = 1 << 16;
@@ -33,9 +30,7 @@ static void drain_pipe(arena *a, byte_source *from) {
 const byte_source *byte_source_open(arena *a, const char *path) {
   byte_source *from = arena_alloc(a, 1, sizeof *from);
   from->name = arena_format(a, "%s", path);
-  from->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (from->descriptor < 0) fail_for_file(a->context, "read", path);
-  arena_defer(a, close_source, from);
+  from->descriptor = open_to_read(a, path);
   struct stat status;
   if (fstat(from->descriptor, &status) != 0) fail_for_file(a->context, "read", path);
   if (S_ISREG(status.st_mode))

@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
+
+#include "runtime/data/folder.h"
 
 enum { MAGIC_BYTES = 6, PREFIX_BYTES = 12, MAX_NPY_HEADER = 1 << 16 };
 
@@ -80,9 +81,7 @@ static int64_t read_npy(arena *a, stored_tensor *t, const char *prefix) {
 
 /* Read as bytes, such a file would train without complaint, on nonsense. */
 static bool is_named_as_arrays(const char *path) {
-  const char *ending = strrchr(path, '.');
-  return ending &&
-         (!strcasecmp(ending, ".npy") || !strcasecmp(ending, ".npz") || !strcasecmp(ending, ".safetensors"));
+  return has_ending(path, ".npy") || has_ending(path, ".npz") || has_ending(path, ".safetensors");
 }
 
 const stored_tensor *token_file_open(arena *a, const char *path) {

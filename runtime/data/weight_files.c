@@ -1,22 +1,14 @@
 #include "runtime/data/weight_files.h"
 
-#include <string.h>
-#include <strings.h>
-
 #include "ir/file.h"
 #include "ir/json.h"
 #include "runtime/data/folder.h"
 #include "runtime/data/safetensors.h"
 
-static bool ends_with(const char *text, const char *ending) {
-  size_t length = strlen(text), tail = strlen(ending);
-  return length >= tail && strcasecmp(text + length - tail, ending) == 0;
-}
-
 static int count_ending(folder_listing names, const char *ending, const char **last) {
   int count = 0;
   for (int i = 0; i < names.count; i++) {
-    if (names.items[i][0] == '.' || !ends_with(names.items[i], ending)) continue;
+    if (names.items[i][0] == '.' || !has_ending(names.items[i], ending)) continue;
     *last = names.items[i];
     count++;
   }
@@ -47,7 +39,8 @@ static const tensor_set *open_index(arena *a, const char *path) {
     const char *file = json_string(index, entry);
     if (!is_plain_file_name(file)) json_fail(index, entry, "a shard must be a file beside its index");
     int number = name_map_add(&shard_numbers, file, (int)shard_numbers.count);
-    if (!shards[number]) shards[number] = safetensors_open(a, path_join(a, path_parent(a, path), file));
+    if (!shards[number])
+      shards[number] = safetensors_read(a, byte_source_open(a, path_join(a, path_parent(a, path), file)));
     const stored_tensor *t = tensor_set_find(shards[number], entry->string);
     if (!t) json_fail(index, entry, "%.200s is not in %.200s, where the index puts it", entry->string, file);
     tensor_set_add(set, t);
@@ -57,5 +50,5 @@ static const tensor_set *open_index(arena *a, const char *path) {
 
 const tensor_set *weight_files_open(arena *a, const char *path) {
   if (is_folder(path)) path = find_in_folder(a, path);
-  return ends_with(path, ".json") ? open_index(a, path) : safetensors_open(a, path);
+  return has_ending(path, ".json") ? open_index(a, path) : safetensors_read(a, byte_source_open(a, path));
 }

@@ -11,10 +11,13 @@ extern const command schedule_command;
 extern const command verify_command;
 extern const command show_command;
 extern const command profile_command;
+extern const command run_command;
 extern const command opt_command;
+extern const command reshard_command;
 
 static const command *const commands[] = {
-    &split_command, &schedule_command, &verify_command, &show_command, &profile_command, &opt_command, NULL,
+    &split_command,   &schedule_command, &verify_command,  &run_command, &show_command,
+    &profile_command, &opt_command,      &reshard_command, NULL,
 };
 
 static void print_usage(FILE *out) {
@@ -24,7 +27,7 @@ static void print_usage(FILE *out) {
   fputs("\nEach command answers --help; pipesplit answers --version.\n", out);
 }
 
-static int run_command(const command *verb, int argument_count, char **arguments) {
+static int perform(const command *verb, int argument_count, char **arguments) {
   ps_context_options options = {.size = sizeof options, .report = print_diagnostic};
   cli c = {ps_context_create(&options), verb, argument_count, arguments, NULL, 0, false};
   if (!c.context) {
@@ -39,7 +42,7 @@ static int run_command(const command *verb, int argument_count, char **arguments
 static int dispatch(int count, char **arguments) {
   const char *word = count > 1 ? arguments[1] : "";
   for (const command *const *verb = commands; *verb; verb++)
-    if (strcmp((*verb)->name, word) == 0) return run_command(*verb, count - 2, arguments + 2);
+    if (strcmp((*verb)->name, word) == 0) return perform(*verb, count - 2, arguments + 2);
   if (strcmp(word, "--version") == 0) {
     printf("pipesplit %s\n", ps_version());
     return EXIT_SUCCESS;

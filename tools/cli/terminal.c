@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
+#include "tools/cli/progress.h"
 
 static bool write_stream(void *stream, const char *bytes, size_t length) {
   return fwrite(bytes, 1, length, stream) == length && fflush(stream) == 0;
@@ -39,6 +40,7 @@ void print_diagnostic(void *user, const ps_diagnostic *d) {
       [PS_NOTE] = "note", [PS_WARNING] = "warning", [PS_ERROR] = "error"};
   (void)user;
   flockfile(stderr);
+  progress_end();
   if (d->file) print_plainly(d->file, strlen(d->file));
   if (d->file && d->line) fprintf(stderr, ":%d:%d", d->line, d->column ? d->column : 1);
   fprintf(stderr, "%s%s: ", d->file ? ": " : "", severities[d->severity]);

@@ -1,0 +1,13 @@
+/* The checksum of a shard: XXH3, 64 bits, seed 0, over its bytes. */
+#ifndef RUNTIME_CHECKPOINT_CHECKSUM_H
+#define RUNTIME_CHECKPOINT_CHECKSUM_H
+
+#include "ir/arena.h"
+
+typedef struct checksum checksum;
+
+checksum *checksum_new(arena *a);
+void checksum_add(checksum *sum, const void *bytes, int64_t count);
+uint64_t checksum_value(const checksum *sum);
+
+#endif
