@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
+#include "runtime/learning_rate.h"
 
 static bool run_tally(const void *settings, const kernel_call *call) {
   const dtype *elements = settings;
@@ -48,32 +49,13 @@ kernel cpu_gradient_scale(cpu_device *d, __attribute__((unused)) const module *m
   return cpu_kernel(d, run_gradient_scale, &s, sizeof s);
 }
 
-typedef struct rate_settings {
-  double peak, least;
-  int64_t warmup_steps, decay_steps;
-  bool decays, cosine;
-} rate_settings;
-
-static double rate_at(const rate_settings *s, int64_t step) {
-  if (step <= s->warmup_steps) return s->peak * (double)step / (double)s->warmup_steps;
-  if (!s->decays) return s->peak;
-  if (step >= s->decay_steps) return s->least;
-  double progress = (double)(step - s->warmup_steps) / (double)(s->decay_steps - s->warmup_steps);
-  return s->least + (s->peak - s->least) * (s->cosine ? (1 + cos(M_PI * progress)) / 2 : 1 - progress);
-}
-
 static bool run_learning_rate(const void *settings, const kernel_call *call) {
   *(double *)call->data[0] = rate_at(settings, call->step);
   return true;
 }
 
 kernel cpu_learning_rate(cpu_device *d, __attribute__((unused)) const module *m, const op *o) {
-  rate_settings s = {op_float(o, "lr"),
-                     op_float(o, "min_lr"),
-                     op_int(o, "warmup_steps"),
-                     op_int(o, "decay_steps"),
-                     !op_string_is(o, "decay", "none"),
-                     op_string_is(o, "decay", "cosine")};
+  rate_schedule s = rate_schedule_of(o);
   return cpu_kernel(d, run_learning_rate, &s, sizeof s);
 }
 
