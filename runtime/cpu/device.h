@@ -1,5 +1,5 @@
-/* The CPU device, as its kernels see it. A kernel cuts its work into items, by shape alone; any thread may
- * take any item, so no result depends on how many there are. */
+/* The CPU device, as its kernels see it. A kernel cuts its work into items, and any thread may take any
+ * item. Shape alone fixes the order of every sum, so no result depends on how many threads there are. */
 #ifndef RUNTIME_CPU_DEVICE_H
 #define RUNTIME_CPU_DEVICE_H
 

@@ -9,34 +9,40 @@ typedef struct moments {
   float mean, scale;
 } moments;
 
-/* A row's moments are one long chain of dependent steps. Finding those of several rows before using any lets
- * the processor overlap the chains. */
-enum { NORM_GROUP = 8 };
+/* A row's moments are one long chain of dependent steps, so several rows go side by side. */
+enum { NORM_GROUP = 4 };
 
-/* In two passes, since the mean of squares loses the variance of a row that is far from zero. */
-static void find_moments(const norm_rows *n, const float *x, int64_t rows, moments *found) {
+/* In two passes, since the mean of squares loses the variance of a row that is far from zero. Where there are
+ * too few rows, the last is repeated. */
+static void find_moments(const norm_rows *n, const float *x, int64_t rows, moments found[NORM_GROUP]) {
   int64_t width = n->width;
-  for (int64_t row = 0; row < rows; row++) {
-    vector total = {0};
-    for (int64_t i = 0; n->centered && i < width; i += LANES)
-      total += load_some(x + row * width + i, width - i);
-    found[row].mean = sum_of_lanes(total) / (float)width;
+  const float *starts[NORM_GROUP];
+  vector totals[NORM_GROUP], means[NORM_GROUP];
+  UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
+    starts[row] = x + smaller(row, rows - 1) * width;
+    totals[row] = splat(0);
   }
-  for (int64_t row = 0; row < rows; row++) {
-    vector squares = {0};
-    for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
-      vector deviation = fill_beyond(load_some(x + row * width + i, left) - found[row].mean, left, 0);
-      squares = multiply_add(deviation, deviation, squares);
+  for (int64_t i = 0; n->centered && i < width; i += LANES) {
+    UNROLLED for (int row = 0; row < NORM_GROUP; row++) totals[row] += load_some(starts[row] + i, width - i);
+  }
+  UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
+    means[row] = splat(sum_of_lanes(totals[row]) / (float)width);
+    totals[row] = splat(0);
+  }
+  for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
+    UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
+      vector deviation = fill_beyond(load_some(starts[row] + i, left) - means[row], left, 0);
+      totals[row] = multiply_add(deviation, deviation, totals[row]);
     }
-    found[row].scale = sum_of_lanes(squares);
   }
-  for (int64_t row = 0; row < rows; row++)
-    found[row].scale = 1 / sqrtf(found[row].scale / (float)width + n->eps);
+  UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
+    found[row] = (moments){means[row][0], 1 / sqrtf(sum_of_lanes(totals[row]) / (float)width + n->eps)};
+  }
 }
 
 /* Call it for each row in turn. */
 INLINE moments moments_of_row(const norm_rows *n, const float *x, int64_t row, moments group[NORM_GROUP]) {
-  if (row % NORM_GROUP == 0) find_moments(n, x, smaller(NORM_GROUP, n->rows - row), group);
+  if (row % NORM_GROUP == 0) find_moments(n, x, n->rows - row, group);
   return group[row % NORM_GROUP];
 }
 

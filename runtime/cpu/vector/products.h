@@ -18,8 +18,8 @@ enum {
 
 _Static_assert(PANEL_FLOATS >= FEW_ROWS * STREAM_A_DEPTH && PANEL_FLOATS >= BAND_COLUMNS * STREAM_B_DEPTH,
                "");
-_Static_assert(PRODUCT_SCRATCH_FLOATS >= PANEL_FLOATS + TURNED_ROWS * FEW_ROWS, "");
-_Static_assert(PRODUCT_SCRATCH_FLOATS >= PANEL_FLOATS + STRIP_ROWS * STREAM_C_DEPTH, "");
+_Static_assert(PRODUCT_SCRATCH_FLOATS >= PANEL_FLOATS + TURNED_ROWS * FEW_ROWS, "turned rows fit");
+_Static_assert(PRODUCT_SCRATCH_FLOATS >= PANEL_FLOATS + STRIP_ROWS * STREAM_C_DEPTH, "a strip fits");
 
 /* Copies each `width` columns to a panel of their own, one after another. The last may be narrower, and its
  * rows are then a whole number of vectors apart. */
@@ -186,13 +186,19 @@ static void stream_a(const product *whole, int64_t depth, float *scratch) {
   }
 }
 
-static void multiply(const product *p, product_method method, float *scratch) {
-  if (method.order == STREAM_A) stream_a(p, method.depth, scratch);
-  if (method.order == STREAM_C) stream_c(p, method.depth, scratch);
-  for (int64_t row = 0, rows = even_share(p->rows, BLOCK_ROWS, TILE_ROWS);
-       method.order == STREAM_B && row < p->rows; row += rows) {
+static void stream_b_in_blocks(const product *p, int64_t depth, float *scratch) {
+  int64_t rows = even_share(p->rows, BLOCK_ROWS, TILE_ROWS);
+  for (int64_t row = 0; row < p->rows; row += rows) {
     product block = product_block(p, row, rows, 0, p->columns);
-    stream_b(&block, method.depth, scratch);
+    stream_b(&block, depth, scratch);
+  }
+}
+
+static void multiply(const product *p, product_method method, float *scratch) {
+  switch (method.order) {
+    case STREAM_A: stream_a(p, method.depth, scratch); break;
+    case STREAM_B: stream_b_in_blocks(p, method.depth, scratch); break;
+    case STREAM_C: stream_c(p, method.depth, scratch); break;
   }
 }
 

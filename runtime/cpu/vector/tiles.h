@@ -103,40 +103,48 @@ INLINE void multiply_rows(const tile *t, int64_t column, int vectors, bool parti
   }
 }
 
-/* Nearly all of a large product goes through these two, whose strides are known. */
-static __attribute__((noinline)) void multiply_rows_by_panel(const tile *t) {
+/* Each of these is kept apart, so that its loop has the registers to itself. Nearly all of the work goes
+ * through the first three, whose strides are known. */
+#define APART static __attribute__((noinline))
+
+APART void multiply_rows_by_panel(const tile *t) {
   multiply_registers(t, 0, 0, (registers){TILE_ROWS, TILE_VECTORS, false, LANES},
                      (strides){t->a_down, 1, TILE_COLUMNS});
 }
-static __attribute__((noinline)) void multiply_strip_by_panel(const tile *t) {
+
+APART void multiply_strip_by_panel(const tile *t) {
   multiply_registers(t, 0, 0, (registers){TILE_ROWS, TILE_VECTORS, false, LANES},
                      (strides){1, STRIP_ROWS, TILE_COLUMNS});
 }
 
-static __attribute__((noinline)) void multiply_wide_tile(const tile *t) {
-  multiply_rows(t, 0, TILE_VECTORS, false, LANES);
+APART void multiply_rows_by_narrow_panel(const tile *t) {
+  multiply_registers(t, 0, 0, (registers){TILE_ROWS, 2, false, LANES}, (strides){t->a_down, 1, 2 * LANES});
 }
-static __attribute__((noinline)) void multiply_two_vectors(const tile *t) {
-  multiply_rows(t, 0, 2, false, LANES);
-}
-static __attribute__((noinline)) void multiply_one_vector(const tile *t, int64_t column) {
+
+APART void multiply_wide(const tile *t) { multiply_rows(t, 0, TILE_VECTORS, false, LANES); }
+APART void multiply_two_vectors(const tile *t) { multiply_rows(t, 0, 2, false, LANES); }
+APART void multiply_one_vector(const tile *t, int64_t column) {
   multiply_rows(t, column, 1, true, smaller(LANES, t->columns - column));
 }
 
-INLINE void multiply_tile(const tile *t) {
-  if (t->columns == TILE_COLUMNS) {
-    bool usual = t->rows == TILE_ROWS && t->b_stride == TILE_COLUMNS;
-    if (usual && t->a_along == 1)
-      multiply_rows_by_panel(t);
-    else if (usual && t->a_along == STRIP_ROWS && t->a_down == 1)
-      multiply_strip_by_panel(t);
-    else
-      multiply_wide_tile(t);
-    return;
-  }
+INLINE void multiply_narrow(const tile *t) {
   int64_t column = TILE_VECTORS > 2 && t->columns >= 2 * LANES ? 2 * LANES : 0;
   if (column) multiply_two_vectors(t);
   for (; column < t->columns; column += LANES) multiply_one_vector(t, column);
+}
+
+INLINE void multiply_tile(const tile *t) {
+  bool packed = t->rows == TILE_ROWS && t->b_stride == t->columns, wide = t->columns == TILE_COLUMNS;
+  if (packed && wide && t->a_along == 1)
+    multiply_rows_by_panel(t);
+  else if (packed && wide && t->a_along == STRIP_ROWS && t->a_down == 1)
+    multiply_strip_by_panel(t);
+  else if (wide)
+    multiply_wide(t);
+  else if (packed && t->columns == 2 * LANES && t->a_along == 1)
+    multiply_rows_by_narrow_panel(t);
+  else
+    multiply_narrow(t);
 }
 
 /* How many of the `left` rows the next tile takes: two rows would leave the multipliers idle, so eight end as
