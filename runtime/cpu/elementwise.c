@@ -128,8 +128,9 @@ kernel cpu_activation(cpu_device *d, const module *m, const op *o) {
 
 /* Toward zero, stopping at the ends of the type's range. NaN gives 0, but is true. */
 static int64_t integer_from_float(float x, dtype to) {
-  static const int64_t least[] = {[DTYPE_I8] = INT8_MIN, [DTYPE_I32] = INT32_MIN, [DTYPE_I64] = INT64_MIN};
-  static const int64_t most[] = {
+  static const int64_t least[DTYPE_OTHER + 1] = {
+      [DTYPE_I8] = INT8_MIN, [DTYPE_I32] = INT32_MIN, [DTYPE_I64] = INT64_MIN};
+  static const int64_t most[DTYPE_OTHER + 1] = {
       [DTYPE_U8] = UINT8_MAX, [DTYPE_I8] = INT8_MAX, [DTYPE_I32] = INT32_MAX, [DTYPE_I64] = INT64_MAX};
   if (to == DTYPE_BOOL) return x != 0;
   if (isnan(x)) return 0;

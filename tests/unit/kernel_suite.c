@@ -113,7 +113,7 @@ static void lay_out(arena *a, bench *b) {
 }
 
 static void draw_arguments(bench *b) {
-  for (int i = 0; i < b->o->arg_count; i++) {
+  for (int i = 0; i < b->count && i < b->o->arg_count; i++) {
     if (op_accumulates(b->o) && b->written[i] && !b->call.accumulate) continue;
     tensor *t = &b->expected[i];
     bool squares = (b->o->kind == OP_ADAMW && i == 5) || b->o->kind == OP_GRADIENT_SCALE;
