@@ -37,6 +37,10 @@ enum {
   SPREAD_FANNED = -3,  /* whole, but each rank puts it to a different use, so its gradient is partial */
 };
 
+static inline int spread_of_gradient(int spread) {
+  return spread == SPREAD_FANNED ? SPREAD_PARTIAL : spread == SPREAD_PARTIAL ? SPREAD_WHOLE : spread;
+}
+
 op op_redistribute(arena *store, const op *like, grid_line line, int from, int to);
 int redistributed_from(const op *o);
 int redistributed_to(const op *o);

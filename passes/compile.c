@@ -96,17 +96,12 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
   check_source(program);
   arena *store = arena_new(scratch);
   module *m = promote(store, program);
-  bool unchanged = m->op_count == program->op_count;
-  if (needs_sharding(m, &layout)) {
-    m = replacing(m, shard(store, m, &layout));
-    unchanged = false;
-  }
-  if (layout.dp > 1 && has_experts(m)) {
-    m = replacing(m, spread_experts(store, m, &layout));
-    unchanged = false;
-  }
+  bool shards = needs_sharding(m, &layout), spreads = layout.dp > 1 && has_experts(m);
+  bool unchanged = m->op_count == program->op_count && !shards && !spreads;
+  if (shards) m = replacing(m, shard(store, m, &layout));
+  if (spreads) m = replacing(m, spread_experts(store, m, &layout));
   if (unchanged) module_release(m);
-  ps_plan *plan = plan_program(scratch, unchanged ? program : m, &layout);
+  ps_plan *plan = plan_program(scratch, unchanged ? program : m, shards || spreads ? program : NULL, &layout);
   arena_adopt(plan->arena, store);
   plan->source_module = program;
   require_memory_limit(plan);

@@ -21,7 +21,8 @@ static double flops_of(const module *m, const op *o) {
 
 static double forward_time(const module *m, const op *o) {
   double bytes = 0;
-  for (int k = o->kind == OP_EMBEDDING; k < o->arg_count; k++) bytes += bytes_of(arg_type(m, o, k));
+  for (int k = o->kind == OP_EMBEDDING || o->kind == OP_OWN_ROWS; k < o->arg_count; k++)
+    bytes += bytes_of(arg_type(m, o, k));
   for (int k = 0; k < o->result_count; k++) bytes += bytes_of(result_type(m, o, k));
   double work = flops_of(m, o) / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
   return MICROSECONDS_PER_OP + op_hint(m, o, PS_HINT_FORWARD, work);

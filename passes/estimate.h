@@ -7,7 +7,8 @@
 /* One micro-batch of a forward op, with the gradient work that it gives rise to. */
 typedef struct op_costs {
   double forward, backward_b, backward_w;
-  double opt; /* once a step, for a parameter */
+  double opt;         /* once a step, for a parameter */
+  double reduce_grad; /* likewise, with replicas */
 } op_costs;
 
 typedef struct link_costs {

@@ -237,10 +237,6 @@ static void of_own_rows(backward_pass *b, int dy) {
   give_op(b, 0, alike(b, OP_OWN_ROWS_GRAD), VALUES(dy, forward_arg(b, 1)));
 }
 
-static int spread_of_gradient(int spread) {
-  return spread == SPREAD_FANNED ? SPREAD_PARTIAL : spread == SPREAD_PARTIAL ? SPREAD_WHOLE : spread;
-}
-
 static void of_redistribute(backward_pass *b, int dy) {
   const op *o = &b->forward;
   int from = spread_of_gradient(redistributed_to(o)), to = spread_of_gradient(redistributed_from(o));

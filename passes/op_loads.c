@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/hints.h"
+#include "passes/mesh_costs.h"
 #include "passes/passes.h"
 #include "passes/profile_file.h"
 
@@ -35,10 +36,12 @@ static double *find_crossing(arena *a, arena *scratch, const module *m) {
   return crossing;
 }
 
-op_loads find_loads(arena *a, const module *m, const ps_layout *layout) {
+op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout) {
   arena *scratch = arena_new(a);
   op_loads loads = {.m = m, .times = estimate_ops(a, m), .link = estimate_link()};
-  if (layout->costs) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
+  if (layout->costs && undivided) apply_undivided_profile(scratch, &loads, undivided, layout->costs);
+  if (layout->costs && !undivided) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
+  if (layout->dp > 1 || undivided) add_collective_times(&loads, layout);
   loads.crossing = find_crossing(a, scratch, m);
   const int *bearers = find_bearers(scratch, m);
   for (int i = 0; i < m->op_count; i++) {
@@ -48,6 +51,7 @@ op_loads find_loads(arena *a, const module *m, const ps_layout *layout) {
     if (bearers[i] == i) continue;
     bearer->forward += own.forward;
     bearer->opt += own.opt;
+    bearer->reduce_grad += own.reduce_grad;
   }
   arena_free(scratch);
   return loads;
@@ -107,8 +111,9 @@ stage_costs *sum_stage_costs(arena *a, const op_loads *loads, const int *cuts, c
     op_memory memory = {0};
     for (int i = cuts[s]; i < cuts[s + 1]; i++) {
       const op_costs *t = &loads->times[i];
-      time = (op_costs){time.forward + t->forward, time.backward_b + t->backward_b,
-                        time.backward_w + t->backward_w, time.opt + t->opt};
+      time =
+          (op_costs){time.forward + t->forward, time.backward_b + t->backward_b,
+                     time.backward_w + t->backward_w, time.opt + t->opt, time.reduce_grad + t->reduce_grad};
       const op_memory *used = loads->memory ? &loads->memory[i] : &(op_memory){0};
       memory = (op_memory){memory.fixed + used->fixed, memory.saved + used->saved, memory.held + used->held};
     }
@@ -117,6 +122,7 @@ stage_costs *sum_stage_costs(arena *a, const op_loads *loads, const int *cuts, c
                               .backward_b = rounded(time.backward_b + (recomputes ? time.forward : 0)),
                               .backward_w = rounded(time.backward_w),
                               .transfer = rounded(cut_time(loads, cuts[s + 1])),
+                              .reduce_grad = rounded(time.reduce_grad),
                               .opt = rounded(time.opt)};
     if (loads->memory) set_memory(&stages[s], memory, loads->crossing[cuts[s]], recomputes);
   }

@@ -19,8 +19,9 @@ typedef struct op_loads {
   link_costs link;
 } op_loads;
 
-/* From the profile in layout->costs, or else from shapes. */
-op_loads find_loads(arena *a, const module *m, const ps_layout *layout);
+/* From the profile in layout->costs, or else from shapes. `undivided` is the program that `m` is one
+ * process's part of, or NULL. */
+op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout);
 /* This differentiates the program, to see what the backward pass keeps. */
 void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout);
 

@@ -53,7 +53,7 @@ module *partition(arena *store, const module *m, const ps_layout *layout, int st
   arena *scratch = arena_new(store);
   const int *cuts = marked_cuts(scratch, m);
   if (count_marked_stages(m) != stage_count) {
-    op_loads loads = find_loads(scratch, m, layout);
+    op_loads loads = find_loads(scratch, m, NULL, layout);
     const stage_terms *unlimited = arena_alloc(scratch, (size_t)stage_count, sizeof *unlimited);
     cuts = choose_cuts(scratch, &loads, unlimited, stage_count, layout->micro_batches);
   }

@@ -25,7 +25,7 @@ typedef struct choice {
 } choice;
 
 /* Verified, in a new arena below `parent`. The plan borrows from the program's store. */
-ps_plan *plan_program(arena *parent, const module *program, const ps_layout *layout);
+ps_plan *plan_program(arena *parent, const module *program, const module *undivided, const ps_layout *layout);
 
 /* Its cuts are NULL where none meet the terms. */
 choice choose_stages(const planner *p, const pipeline *placed, const stage_terms *terms);

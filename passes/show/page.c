@@ -82,6 +82,8 @@ static void write_figures(writer *out, const plan_view *view) {
                  (long long)plan->ranks[r].peak_bytes);
   write_text(out, "],\n\"sends\": ");
   write_sends(out, view);
+  write_text(out, ",\n\"collectives\": ");
+  write_collectives_json(out, view);
   write_text(out, ",\n\"predicted\": ");
   write_rows(out, view, view->predicted);
   if (view->measured) {

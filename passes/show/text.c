@@ -35,20 +35,22 @@ static void write_bar(writer *out, const plan_view *view, job j, int width) {
   char label[16];
   int length =
       snprintf(label, sizeof label, "%c%d", odd_chunk ? style.letter | 0x20 : style.letter, j.micro_batch);
-  if (length > width || j.type == JOB_OPT) length = 1;
+  if (length > width || j.type >= JOB_REDUCE_GRAD) length = 1;
   if (view->options.color) write_format(out, "\x1b[%dm", style.color + (odd_chunk ? 60 : 0));
   write_bytes(out, label, (size_t)length);
   repeat(out, style.fill, width - length);
   if (view->options.color) write_text(out, "\x1b[0m");
 }
 
-static void write_row(writer *out, const plan_view *view, const row *r, double columns_per_time) {
+static void write_row(writer *out, const plan_view *view, const row *r, double columns_per_time,
+                      bool reductions) {
   int column = 0;
   for (int i = 0; i < r->count; i++) {
     int start = (int)lround(r->bars[i].start * columns_per_time),
         end = (int)lround(r->bars[i].end * columns_per_time);
     if (start < column) start = column;
-    if (end <= start) continue;
+    if (reductions && end <= start) end = start + 1;
+    if (end <= start || (r->bars[i].job.type == JOB_REDUCE_GRAD) != reductions) continue;
     repeat(out, '.', start - column);
     write_bar(out, view, r->bars[i].job, end - start);
     column = end;
@@ -76,13 +78,19 @@ void write_timeline_text(writer *out, const plan_view *view) {
   write_heading(out, view);
   for (int r = 0; r < view->plan->rank_count; r++) {
     write_format(out, "rank %-*d", LABEL_WIDTH - 5, view->plan->ranks[r].rank);
-    write_row(out, view, &view->predicted[r], columns / fmax(1e-9, fmax(both, view->predicted_end)));
+    double columns_per_time = columns / fmax(1e-9, fmax(both, view->predicted_end));
+    write_row(out, view, &view->predicted[r], columns_per_time, false);
+    if (view->plan->layout.dp > 1) { /* reductions run beside the other jobs */
+      repeat(out, ' ', LABEL_WIDTH);
+      write_row(out, view, &view->predicted[r], columns_per_time, true);
+    }
     if (!view->measured) continue;
     write_format(out, "%-*s", LABEL_WIDTH, "  ran");
-    write_row(out, view, &view->measured[r], columns / fmax(1e-9, fmax(both, view->measured_end)));
+    write_row(out, view, &view->measured[r], columns / fmax(1e-9, fmax(both, view->measured_end)), false);
   }
   write_text(out,
              "F forward, B backward, I backward_b, W backward_w, O opt, . idle; numbers are micro-batches\n");
   if (view->plan->stage_count > view->plan->layout.pp)
     write_text(out, "small letters are a rank's odd chunks\n");
+  if (view->plan->layout.dp * view->plan->layout.tp > 1) write_collectives_text(out, view);
 }

@@ -34,5 +34,8 @@ const char *describe_time(const plan_view *view, double time, bool measured);
 void write_timeline_text(writer *out, const plan_view *view);
 void write_timeline_page(writer *out, const plan_view *view);
 void write_rank_table(writer *out, const plan_view *view);
+/* Of a plan with a mesh: lines of text, or {"stage/type": description}. */
+void write_collectives_text(writer *out, const plan_view *view);
+void write_collectives_json(writer *out, const plan_view *view);
 
 #endif
