@@ -58,7 +58,7 @@ ARENA_TEST(sub_meshes_keep_their_ranks_in_order) {
 }
 
 ARENA_TEST(shards_have_the_ceiling_size) {
-  const int64_t starts[] = {0, 2, 4, 5, 5, 7, 9, 9}, lengths[] = {2, 2, 1, 0, 2, 2, 0, 0};
+  const int64_t starts[] = {0, 2, 4, 5, 5, 6, 7, 8}, lengths[] = {2, 2, 1, 0, 1, 1, 1, 1};
   ps_distribution d = lying(mesh_of(a, 2, INTS(2, 4), NULL), ON(SHARD(1), SHARD(-1)), 2, SIZES(3, 9));
   int64_t offset[2], local[8][2], whole[2];
   const int64_t *shapes[8];
