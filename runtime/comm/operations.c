@@ -14,8 +14,6 @@ static void check_buffer(ps_context *context, const void *buffer, int64_t count,
 
 static void check_uneven(const ps_group *group, const operation *o) {
   ps_context *context = group->member->context;
-  if (!o->input_counts || !o->output_counts)
-    fail(context, PS_ERROR_USAGE, "an uneven all-to-all needs both lists of counts");
   for (int r = 0; r < group->size; r++) {
     check_buffer(context, o->input, o->input_counts[r], o->dtype);
     check_buffer(context, o->output, o->output_counts[r], o->dtype);
@@ -36,7 +34,7 @@ static void check_operation(const ps_group *group, const operation *o) {
   if (o->kind != OPERATION_RECV && o->kind != OPERATION_BROADCAST)
     check_buffer(context, o->input, o->count, o->dtype);
   if (o->kind != OPERATION_SEND) check_buffer(context, o->output, o->count, o->dtype);
-  if (o->input_counts || o->output_counts) check_uneven(group, o);
+  if (o->input_counts) check_uneven(group, o);
   if (o->kind == OPERATION_ALL_TO_ALL && o->input && o->input == o->output)
     fail(context, PS_ERROR_USAGE, "an all-to-all cannot work in place");
 }
@@ -141,7 +139,10 @@ ps_status ps_group_all_to_all_uneven(ps_group *group, const void *input, const i
   operation o = collective(OPERATION_ALL_TO_ALL, input, output, 0);
   o.input_counts = input_counts;
   o.output_counts = output_counts;
-  return start(group, o, dtype, task);
+  if (input_counts && output_counts) return start(group, o, dtype, task);
+  notify(group->member->context, PS_ERROR, (location){0}, "an uneven all-to-all needs both lists of counts");
+  if (task) *task = NULL;
+  return PS_ERROR_USAGE;
 }
 
 ps_status ps_group_barrier(ps_group *group, ps_task **task) {
