@@ -8,7 +8,9 @@ enum { RANKS = 6, ROWS = 7, COLUMNS = 5, ELEMENTS = ROWS * COLUMNS };
 
 static const type matrix = {DTYPE_F32, 2, {ROWS, COLUMNS}, NULL};
 
-static int draw(uint64_t *counter, int below) { return (int)(philox(2, (*counter)++, 0).words[0] % (unsigned)below); }
+static int draw(uint64_t *counter, int below) {
+  return (int)(philox(2, (*counter)++, 0).words[0] % (unsigned)below);
+}
 
 /* One of 1, 2, 3 or 6 slices along an axis for each rank; the slices repeat over the ranks. */
 static held_tensor random_holdings(arena *a, uint64_t *counter) {
@@ -19,7 +21,8 @@ static held_tensor random_holdings(arena *a, uint64_t *counter) {
     box whole = box_whole(&matrix), part = whole;
     part.offset[axis] = rank % slices * stride;
     part.shape[axis] = stride;
-    if (box_intersect(&whole, &part, &part)) t.holdings[t.holding_count++] = (holding){rank, part, rank < slices};
+    if (box_intersect(&whole, &part, &part))
+      t.holdings[t.holding_count++] = (holding){rank, part, rank < slices};
   }
   return t;
 }
@@ -57,7 +60,11 @@ ARENA_TEST(each_element_is_read_once_and_reaches_each_holder_once) {
     held_tensor before = random_holdings(a, &counter), after = random_holdings(a, &counter);
     const held_tensor *wanted = &after;
     catalog saved = {.parameters = {&before, 1, {0}}, .states = {&before, 0, {0}}};
-    read_request request = {checkpoint_lay_out(a, &saved, RANKS), &wanted, 1, RANKS, 4 + 4 * draw(&counter, 20),
+    read_request request = {checkpoint_lay_out(a, &saved, RANKS),
+                            &wanted,
+                            1,
+                            RANKS,
+                            4 + 4 * draw(&counter, 20),
                             1 + draw(&counter, 4)};
     read_plan *plan = read_plan_new(a, &request);
     ledger l = {0};

@@ -56,12 +56,20 @@ static bool on_parameter(void *user, const ps_named_tensor *value) {
 static int set_up(void **state) {
   static const double two = 2;
   static const float one = 1;
-  static const ps_named_tensor weight = {"w", PS_F64, 2, one_by_one, &two}, x = {"x", PS_F32, 2, one_by_one, &one};
+  static const ps_named_tensor weight = {"w", PS_F64, 2, one_by_one, &two},
+                               x = {"x", PS_F32, 2, one_by_one, &one};
   fixture *f = *state = calloc(1, sizeof *f);
-  f->context = ps_context_create(&(ps_context_options){sizeof(ps_context_options), count_allocation, NULL, f});
-  f->options = (ps_run_options){.size = sizeof f->options, .weight_tensors = &weight, .weight_count = 1,
-      .data_tensors = &x, .data_count = 1, .on_step = on_step, .on_output = on_output,
-      .on_parameter = on_parameter, .user = f};
+  f->context =
+      ps_context_create(&(ps_context_options){sizeof(ps_context_options), count_allocation, NULL, f});
+  f->options = (ps_run_options){.size = sizeof f->options,
+                                .weight_tensors = &weight,
+                                .weight_count = 1,
+                                .data_tensors = &x,
+                                .data_count = 1,
+                                .on_step = on_step,
+                                .on_output = on_output,
+                                .on_parameter = on_parameter,
+                                .user = f};
   strcpy(f->folder, "run-api-XXXXXX");
   ps_layout layout = {.size = sizeof layout, .pp = 2, .micro_batches = 2};
   return !mkdtemp(f->folder) || ps_module_parse(f->context, "p", program, strlen(program), &f->module) ||
@@ -114,7 +122,7 @@ static void unsound_tensors_are_refused(void **state) {
   fixture *f = *state;
   static const int64_t negative[] = {-1, 1};
   const ps_named_tensor unsound[] = {
-      {NULL, PS_F32, 2, one_by_one, ""}, {"x", PS_F32, 2, NULL, ""},     {"x", PS_F32, 99, one_by_one, ""},
+      {NULL, PS_F32, 2, one_by_one, ""},  {"x", PS_F32, 2, NULL, ""},     {"x", PS_F32, 99, one_by_one, ""},
       {"x", PS_F32, 2, one_by_one, NULL}, {"x", PS_F32, 2, negative, ""},
   };
   for (size_t i = 0; i < sizeof unsound / sizeof *unsound; i++) {
