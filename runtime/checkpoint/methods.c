@@ -130,11 +130,15 @@ void reshard_method_move(arena *scratch, const ps_reshard_method *method, ps_gro
   for (int i = 0; i < OUR_COUNT; i++)
     if (method == &ours[i]) user = scratch;
   ps_status status = method->move(user, world, batch);
-  const char *cause = ps_context_error(scratch->context);
-  if (status != PS_OK)
-    fail(scratch->context, status, "the reshard method '%s' failed%s%s", method->name, cause[0] ? ": " : "",
-         cause);
-  group_drain(world);
+  if (status == PS_OK) {
+    group_drain(world);
+    return;
+  }
+  const char *cause = arena_format(scratch, "%s", ps_context_error(scratch->context));
+  group_abandon(world); /* it may have left transfers in flight, whose buffers are about to go */
+
+  fail(scratch->context, status, "the reshard method '%s' failed%s%s", method->name, cause[0] ? ": " : "",
+       cause);
 }
 
 static void add_group(arena *a, rank_lists *groups, ps_rank_list group) {
