@@ -32,10 +32,14 @@ function(add_to_gpu_target)
 endfunction()
 
 # A module in `folder` that exports only what is marked PS_API, and leaves no symbol unresolved.
-function(add_gpu_module target name folder)
-  add_library(${target} MODULE ${ARGN})
-  target_link_libraries(${target} PRIVATE pipesplit m)
+function(set_up_module target name folder)
+  target_link_libraries(${target} PRIVATE pipesplit-runtime m)
   target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME pipesplit-${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+function(add_gpu_module target name folder)
+  add_library(${target} MODULE ${ARGN})
+  set_up_module(${target} ${name} ${folder})
   add_to_gpu_target(${target})
 endfunction()

@@ -1,18 +1,30 @@
 """The CUDA device and its kernels' own source, on the stand-in."""
 
 import pytest
-from gpu_harness import check_program, stand_in
+from gpu_harness import CHECKS, execute, stand_in
+from harness import ROOT
+
+BARRIERS = [
+    f"{path.name}:{number}"
+    for path in sorted((ROOT / "runtime/cuda/kernels").glob("*.cu*"))
+    for number, line in enumerate(path.read_text().splitlines(), 1)
+    if "__syncthreads()" in line
+]
 
 
 def test_device_passes_its_checks():
-    done = check_program("check_device", env=stand_in())
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = execute([CHECKS / "check_device"], stand_in())
+    assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(
-    ("dropped", "check"),
-    [("__syncthreads", "large_shapes*"), ("cudaEventSynchronize", "input_survives*")],
-)
-def test_stand_in_notices_a_missing_wait(dropped, check):
-    done = check_program("check_device", check, env=stand_in(STAND_IN_DROP=dropped))
-    assert done.returncode == 1 and "FAILED" in done.stdout + done.stderr
+@pytest.mark.parametrize("barrier", BARRIERS)
+def test_a_kernel_fails_without_any_one_barrier(barrier):
+    done = execute([CHECKS / "check_device", "large_shapes*"], stand_in(STAND_IN_DROP=barrier))
+    assert done.returncode == 1 and ("other bits" in done.stderr or ", not " in done.stderr)
+
+
+def test_input_is_spoilt_without_the_wait_for_staging():
+    done = execute(
+        [CHECKS / "check_device", "input_survives*"], stand_in(STAND_IN_DROP="cudaEventSynchronize")
+    )
+    assert done.returncode == 1 and "memcmp" in done.stderr

@@ -6,10 +6,9 @@
 
 #include "runtime/cuda/ops.h"
 
-/* cuBLAS picks its algorithms by the room that it has, so the room is fixed. This is what it asks for on
- * Hopper.
- */
-enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256, OLDEST_GPU_MAJOR = 8 };
+/* cuBLAS picks its algorithms by the room that it has, so that is fixed, at what it asks on Hopper. */
+enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256 };
+enum { OLDEST_GPU_MAJOR = 8, BLOCKS_PER_MULTIPROCESSOR = 64 };
 
 PS_API extern const device_table pipesplit_cuda_device;
 
@@ -55,7 +54,7 @@ static bool wants_tf32(ps_context *context) {
   const char *setting = getenv("PIPESPLIT_TF32");
   if (!setting || !*setting || strcmp(setting, "0") == 0) return false;
   if (strcmp(setting, "1") != 0)
-    fail(context, PS_ERROR_USAGE, "PIPESPLIT_TF32 is \"%.40s\", but must be 0 or 1", setting);
+    fail(context, PS_ERROR_INPUT, "PIPESPLIT_TF32 is \"%.40s\", but must be 0 or 1", setting);
   return true;
 }
 
@@ -78,6 +77,7 @@ static void describe_gpu(cuda_device *d, bool tf32) {
   need_blas(d, cublasGetProperty(MAJOR_VERSION, &major));
   need_blas(d, cublasGetProperty(MINOR_VERSION, &minor));
   need_blas(d, cublasGetProperty(PATCH_LEVEL, &patch));
+  d->most_blocks = BLOCKS_PER_MULTIPROCESSOR * gpu.multiProcessorCount;
   d->model = arena_format(d->base.arena, "%s", gpu.name);
   d->base.kind = arena_format(d->base.arena, "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d, cuBLAS %d.%d.%d%s",
                               gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, CUDART_VERSION / 1000,

@@ -27,6 +27,7 @@ typedef struct cuda_device {
   device base;
   int gpu;
   const char *model;
+  int most_blocks; /* in a launch: enough to keep the GPU full */
   cublasHandle_t blas;
   staging input;
   int64_t scratch_bytes; /* the kernels' part of the workspace */

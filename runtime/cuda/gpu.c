@@ -6,23 +6,23 @@ void need_cuda(ps_context *context, cudaError_t error, const char *doing) {
        doing, cudaGetErrorString(error));
 }
 
-static noreturn void refuse_driver(ps_context *context) {
+/* Any call may be the first, and so be the one to find that there is nothing to run on. */
+static const char *what_is_missing(cudaError_t error) {
+  if (error == cudaErrorNoDevice)
+    return "no GPU was found; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu";
+  if (error != cudaErrorInsufficientDriver && error != cudaErrorStubLibrary) return NULL;
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-    fail(context, PS_ERROR_RUN, "no NVIDIA driver was found; install one, or use --device cpu");
-  fail(context, PS_ERROR_RUN,
-       "the NVIDIA driver supports CUDA %d.%d, but this build needs %d; update it, or build with an older "
-       "toolkit",
-       driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return "no NVIDIA driver was found; install one, or use --device cpu";
+  return "the NVIDIA driver is too old for the CUDA toolkit of this build; update it, or use an older "
+         "toolkit";
 }
 
 int select_gpu(ps_context *context, int local_rank) {
   int count = 0;
   cudaError_t error = cudaGetDeviceCount(&count);
-  if (error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary) refuse_driver(context);
-  if (error == cudaErrorNoDevice || (error == cudaSuccess && count == 0))
-    fail(context, PS_ERROR_RUN,
-         "no GPU was found; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu");
+  const char *missing = what_is_missing(error == cudaSuccess && count == 0 ? cudaErrorNoDevice : error);
+  if (missing) fail(context, PS_ERROR_RUN, "%s", missing);
   need_cuda(context, error, "list the GPUs");
   int gpu = count == 1 ? 0 : local_rank;
   if (gpu >= count)
@@ -34,7 +34,9 @@ int select_gpu(ps_context *context, int local_rank) {
 }
 
 static const char *problem(cudaError_t error) {
-  return error == cudaSuccess ? NULL : cudaGetErrorString(error);
+  if (error == cudaSuccess) return NULL;
+  const char *missing = what_is_missing(error);
+  return missing ? missing : cudaGetErrorString(error);
 }
 
 /* A stream that blocked would wait for whatever another library of the process puts on the default stream. */

@@ -5,8 +5,6 @@
 
 #include "runtime/cuda/kernels/movement.h"
 
-enum { MAX_BLOCKS = 8192 };
-
 typedef struct launch_list {
   cuda_launch *first;
   const char *name;
@@ -18,8 +16,10 @@ static bool run_launches(const void *settings, const kernel_call *call) {
   const launch_list *list = settings;
   const cuda_device *d = (cuda_device *)call->device;
   for (const cuda_launch *launch = list->first; launch; launch = launch->next) {
-    kernel_buffers buffers = {
-        .workspace = d->scratch, .fault = d->fault, .accumulate = list->may_accumulate && call->accumulate};
+    kernel_buffers buffers = {.workspace = d->scratch,
+                              .table = launch->table,
+                              .fault = d->fault,
+                              .accumulate = list->may_accumulate && call->accumulate};
     for (int i = 0; i < MAX_BUFFERS; i++)
       if (launch->operands[i] < list->operand_count) buffers.data[i] = call->data[launch->operands[i]];
     if (launch->adjust) launch->adjust(launch->settings, launch->rule, call);
@@ -89,7 +89,7 @@ cuda_launch *add_kernel(op_builder *b, void (*function)(void), grid shape, const
   cuda_launch *launch = add_launch(b, settings, size);
   launch->issue = issue_kernel;
   launch->function = (const void *)function;
-  launch->blocks = (unsigned)(shape.blocks < MAX_BLOCKS ? shape.blocks : MAX_BLOCKS);
+  launch->blocks = (unsigned)(shape.blocks < b->device->most_blocks ? shape.blocks : b->device->most_blocks);
   launch->threads = (unsigned)shape.threads;
   /* This loads the kernel now. CUDA would otherwise do so at its first launch, and may wait for all streams.
    */

@@ -10,6 +10,7 @@ typedef struct cuda_launch {
   const void *function;
   unsigned blocks, threads;
   void *settings;
+  const void *table;         /* from cuda_constant; or NULL */
   int operands[MAX_BUFFERS]; /* which of the op's arguments and results each buffer is; at first, in order */
   /* May be NULL. Brings the settings up to date with the step and micro-batch. */
   void (*adjust)(void *settings, const void *rule, const kernel_call *call);
@@ -35,7 +36,7 @@ const type *output_type(const op_builder *b);
 /* Only for bool, the integers, f32 and f64. */
 element element_of(const type *t);
 
-/* Large enough to fill any GPU; kernels loop over what a grid does not cover. */
+/* A launch may get fewer blocks, so kernels loop, and their results must not depend on the count. */
 typedef struct grid {
   int64_t blocks;
   int threads;

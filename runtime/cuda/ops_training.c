@@ -13,13 +13,12 @@ void build_tally(op_builder *b) {
 void build_gradient_scale(op_builder *b) {
   const attr *order = op_attr(b->o, "order");
   gradient_scale_settings scale = {.clips = order != NULL, .clip_norm = op_float(b->o, "clip_norm")};
-  if (order) {
-    int64_t *positions = arena_alloc(b->arena, (size_t)order->count, sizeof *positions);
-    for (int i = 0; i < order->count; i++) positions[i] = order->items[i].integer;
-    scale.squares = order->count;
-    scale.order = cuda_constant(b->device, positions, (size_t)order->count * sizeof *positions);
-  }
-  ADD_KERNEL(b, gradient_scale_kernel, thread_each(1), scale);
+  scale.squares = order ? order->count : 0;
+  cuda_launch *launch = ADD_KERNEL(b, gradient_scale_kernel, thread_each(1), scale);
+  if (!order) return;
+  int64_t *positions = arena_alloc(b->arena, (size_t)order->count, sizeof *positions);
+  for (int i = 0; i < order->count; i++) positions[i] = order->items[i].integer;
+  launch->table = cuda_constant(b->device, positions, (size_t)order->count * sizeof *positions);
 }
 
 static void set_rate(void *settings, const void *schedule, const kernel_call *call) {

@@ -1,11 +1,16 @@
 # A stand-in for GPUs, and the project's own modules linked against it, all in the build's stand-in/ folder.
 set(folder ${PROJECT_BINARY_DIR}/stand-in)
 
-add_library(stand-in SHARED engine.c memory.c)
+add_library(stand-in SHARED engine.c memory.c fabric.c ascend.c)
 find_package(Threads REQUIRED)
-target_link_libraries(stand-in PRIVATE Threads::Threads m)
+target_link_libraries(stand-in PRIVATE pipesplit-runtime Threads::Threads m)
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
 add_to_gpu_target(stand-in)
+
+# The real HCCL module loads these by name.
+foreach(name libascendcl.so libhccl.so)
+  add_custom_command(TARGET stand-in POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink libstand-in.so ${folder}/${name})
+endforeach()
 
 if(PIPESPLIT_HAS_CUDA)
   target_sources(stand-in PRIVATE cuda_runtime.c cublas.c fibres.c)
@@ -29,4 +34,11 @@ if(PIPESPLIT_HAS_CUDA)
   endforeach()
   add_gpu_module(stand-in-cuda cuda ${folder} ${objects})
   target_link_libraries(stand-in-cuda PRIVATE cuda-host stand-in)
+endif()
+
+if(PIPESPLIT_HAS_NCCL)
+  target_sources(stand-in PRIVATE nccl.c)
+  target_include_directories(stand-in SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  add_gpu_module(stand-in-nccl nccl ${folder})
+  target_link_libraries(stand-in-nccl PRIVATE nccl-host stream-transport stand-in)
 endif()

@@ -22,7 +22,9 @@
   }                                                                                       \
   KERNEL_SIGNATURE(name, settings)
 
-static inline void __syncthreads() { fibre_block_barrier(); }
+#define LINE_TEXT(line) #line
+#define PLACE_IN(file, line) file ":" LINE_TEXT(line)
+#define __syncthreads() fibre_block_barrier(PLACE_IN(__FILE__, __LINE__))
 
 template <class T>
 static inline T __shfl_xor_sync(unsigned lanes, T value, int distance) {

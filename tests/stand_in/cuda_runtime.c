@@ -17,6 +17,11 @@ enum { MAX_KERNELS = 256, MAX_SETTINGS = 4096 - sizeof(kernel_buffers) };
 
 static _Thread_local int current_gpu;
 
+/* With $STAND_IN_LOG, the calls that a step should hardly make are listed on standard error. */
+static void log_call(const char *name) {
+  if (stand_in_setting("STAND_IN_LOG", 0)) fprintf(stderr, "called %s\n", name);
+}
+
 const char *cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the stand-in";
 }
@@ -57,10 +62,12 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
 }
 
 cudaError_t cudaMalloc(void **address, size_t bytes) {
+  log_call(__func__);
   return (*address = memory_allocate(MEMORY_DEVICE, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
+  log_call(__func__);
   if (flags != cudaHostAllocDefault) violation("cudaHostAlloc: flags are not modelled");
   return (*address = memory_allocate(MEMORY_PINNED, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -89,8 +96,9 @@ cudaError_t cudaMemsetAsync(void *address, int byte, size_t bytes, cudaStream_t 
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *s, unsigned flags) {
   if (flags != cudaStreamNonBlocking) violation("streams that follow the default one are not modelled");
-  *s = (cudaStream_t)stream_new();
-  return cudaSuccess;
+  cudaError_t error = cudaGetDeviceCount(&(int){0});
+  if (error == cudaSuccess) *s = (cudaStream_t)stream_new();
+  return error;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t s) {
@@ -99,6 +107,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t s) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t s) {
+  log_call(__func__);
   mark_wait(stream_end(stream_of(s)));
   return cudaSuccess;
 }
@@ -108,6 +117,7 @@ struct CUevent_st {
 };
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+  log_call(__func__);
   (void)flags;
   *event = zeroed(sizeof **event);
   return cudaSuccess;
@@ -119,7 +129,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t s) {
-  event->recorded = stream_end(stream_of(s));
+  event->recorded = s ? stream_end(stream_of(s)) : (mark){0}; /* the default stream is always empty here */
   return cudaSuccess;
 }
 
@@ -128,6 +138,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  log_call(__func__);
   if (!is_dropped("cudaEventSynchronize")) mark_wait(event->recorded);
   return cudaSuccess;
 }
@@ -169,7 +180,7 @@ typedef struct launched {
   work base;
   kernel_run run;
   kernel_buffers buffers;
-  void *settings[];
+  uint64_t settings[];
 } launched;
 
 static progress advance_kernel(work *self) {
@@ -177,17 +188,14 @@ static progress advance_kernel(work *self) {
   return PROGRESS_DONE;
 }
 
-/* Gives the kernel addresses that it can read. In the settings, whatever looks like a device address is one.
- */
-static void translate(launched *l, size_t settings_size) {
+/* Gives the kernel addresses that it can read. */
+static void translate(launched *l) {
   const char *name = l->run.name;
   for (int i = 0; i < MAX_BUFFERS; i++)
     if (l->buffers.data[i]) l->buffers.data[i] = device_bytes(l->buffers.data[i], 0, name);
   l->buffers.workspace = device_bytes(l->buffers.workspace, 0, name);
   l->buffers.fault = device_bytes(l->buffers.fault, sizeof *l->buffers.fault, name);
-  for (size_t i = 0; i < settings_size / sizeof(void *); i++)
-    if ((uintptr_t)l->settings[i] > UINT32_MAX && memory_kind_of(l->settings[i]) == MEMORY_DEVICE)
-      l->settings[i] = device_bytes(l->settings[i], 0, name);
+  if (l->buffers.table) l->buffers.table = device_bytes(l->buffers.table, 0, name);
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,
@@ -204,7 +212,7 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
   l->run = (kernel_run){k->name, k->call, &l->buffers, l->settings, grid.x, block.x, backwards};
   memcpy(&l->buffers, arguments[0], sizeof l->buffers);
   memcpy(l->settings, arguments[1], k->settings_size);
-  translate(l, k->settings_size);
+  translate(l);
   stream_add(stream_of(s), &l->base);
   return cudaSuccess;
 }

@@ -15,7 +15,8 @@ struct stream {
   work *first, *last;
   uint64_t added, wanted;
   _Atomic uint64_t done;
-  uint64_t awaited; /* the earliest position that a sleeping thread waits for; or 0 */
+  uint64_t awaited;              /* the earliest position that a sleeping thread waits for; or 0 */
+  _Atomic uint64_t dropped_from; /* the first position that an abort took away; or 0 */
   int priority;
   bool destroyed, stuck;
   stream *next;
@@ -93,8 +94,10 @@ static stream *most_urgent(void) {
 
 static bool advance_stream(stream *s) {
   work *w = s->first;
+  bool dropped = s->dropped_from;
   pthread_mutex_unlock(&lock);
-  progress made = w->advance(w);
+  progress made = dropped ? PROGRESS_DONE : w->advance(w);
+  if (made == PROGRESS_DONE && w->release) w->release(w);
   pthread_mutex_lock(&lock);
   if (made != PROGRESS_DONE) return made == PROGRESS_SOME;
   s->first = w->next;
@@ -169,8 +172,13 @@ static void wait_locked(mark m) {
 }
 
 mark stream_add(stream *s, work *w) {
+  uint64_t added = stream_end(s).position;
+  if (added >= s->done + STREAM_DEPTH) mark_wait((mark){s, added - STREAM_DEPTH / 2});
+  return stream_add_at_once(s, w);
+}
+
+mark stream_add_at_once(stream *s, work *w) {
   pthread_mutex_lock(&lock);
-  if (s->added - s->done >= STREAM_DEPTH) wait_locked((mark){s, s->added - STREAM_DEPTH / 2});
   *(s->first ? &s->last->next : &s->first) = w;
   s->last = w;
   mark end = {s, ++s->added};
@@ -195,6 +203,7 @@ typedef struct following {
 
 static progress advance_following(work *self) {
   mark m = ((following *)self)->leader;
+  if (m.stream && m.stream->dropped_from && m.position >= m.stream->dropped_from) return PROGRESS_NONE;
   return !m.stream || m.stream->done >= m.position ? PROGRESS_DONE : PROGRESS_NONE;
 }
 
@@ -202,6 +211,13 @@ void stream_follow(stream *s, mark m) {
   following *w = zeroed(sizeof *w);
   *w = (following){{.advance = advance_following}, m};
   stream_add(s, &w->base);
+}
+
+void stream_abort(stream *s) {
+  pthread_mutex_lock(&lock);
+  if (!s->dropped_from) s->dropped_from = s->done + 1;
+  wait_locked((mark){s, s->added});
+  pthread_mutex_unlock(&lock);
 }
 
 bool mark_reached(mark m) {

@@ -26,6 +26,7 @@ typedef enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE } progress;
 /* Each kind of work starts with this. The engine frees it once it is done. */
 typedef struct work {
   progress (*advance)(struct work *self);
+  void (*release)(struct work *self); /* may be NULL */
   struct work *next;
 } work;
 
@@ -43,8 +44,13 @@ void stream_destroy(stream *s);
 stream *stream_of(void *handle);
 /* Blocks while the stream is full, as a real one does. */
 mark stream_add(stream *s, work *w);
+/* For what the real library launches from a thread of its own. */
+mark stream_add_at_once(stream *s, work *w);
 mark stream_end(stream *s);
 void stream_follow(stream *s, mark m);
+
+/* Its work is dropped from now on. As on Ascend, other streams that wait for that work then wait for ever. */
+void stream_abort(stream *s);
 
 bool mark_reached(mark m);
 void mark_wait(mark m);

@@ -1,5 +1,7 @@
 #include "tests/stand_in/fibres.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -22,6 +24,7 @@ typedef enum fibre_state { READY, AT_WARP_EXCHANGE, AT_BLOCK_BARRIER, FINISHED }
 typedef struct fibre {
   void *resume[5];
   fibre_state state;
+  const char *barrier; /* the latest that it came to */
   bool started;
   unsigned exchanges;
 } fibre;
@@ -31,7 +34,7 @@ struct fibre_place fibre_place;
 static fibre fibres[BLOCK], scheduler;
 static uint64_t offered[2][BLOCK]; /* a lane may offer again before the others have read */
 static const kernel_run *running;
-static bool without_barriers;
+static const char *dropped;
 
 static SWITCHES noreturn void resume(fibre *f) { __builtin_longjmp(f->resume, 1); }
 
@@ -68,8 +71,10 @@ static SWITCHES void run_thread(unsigned thread) {
   resume(&fibres[thread]);
 }
 
-void fibre_block_barrier(void) {
-  if (!without_barriers) pause_as(AT_BLOCK_BARRIER);
+void fibre_block_barrier(const char *place) {
+  if (dropped && strcmp(strrchr(place, '/') + 1, dropped) == 0) return;
+  fibres[fibre_place.thread.x].barrier = place;
+  pause_as(AT_BLOCK_BARRIER);
 }
 
 const uint64_t *fibre_warp_exchange(unsigned lanes, uint64_t bits) {
@@ -85,7 +90,7 @@ static unsigned in_order(unsigned i, unsigned count) { return running->backwards
 
 static fibre_state common_state(unsigned first, unsigned count) {
   for (unsigned i = first + 1; i < first + count; i++)
-    if (fibres[i].state != fibres[first].state)
+    if (fibres[i].state != fibres[first].state || fibres[i].barrier != fibres[first].barrier)
       violation("%s: threads %u and %u of block %u do not reach the same barrier", running->name, first, i,
                 fibre_place.block.x);
   return fibres[first].state;
@@ -98,7 +103,10 @@ static void run_warp(unsigned first) {
 }
 
 static void run_block(unsigned threads) {
-  for (unsigned i = 0; i < threads; i++) fibres[i].exchanges = 0;
+  for (unsigned i = 0; i < threads; i++) {
+    fibres[i].exchanges = 0;
+    fibres[i].barrier = NULL;
+  }
   do {
     for (unsigned warp = 0; warp < threads / WARP; warp++) run_warp(in_order(warp, threads / WARP) * WARP);
   } while (common_state(0, threads) == AT_BLOCK_BARRIER);
@@ -106,7 +114,7 @@ static void run_block(unsigned threads) {
 
 void run_kernel(const kernel_run *run) {
   running = run;
-  without_barriers = is_dropped("__syncthreads");
+  dropped = getenv("STAND_IN_DROP");
   fibre_place.grid_size.x = run->blocks;
   fibre_place.block_size.x = run->threads;
   for (unsigned block = 0; block < run->blocks; block++) {

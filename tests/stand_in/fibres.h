@@ -21,7 +21,8 @@ typedef struct grid_place {
 } grid_place;
 extern struct fibre_place { grid_place thread, block, block_size, grid_size; } fibre_place;
 
-void fibre_block_barrier(void);
+/* `place` is the file and line, by which $STAND_IN_DROP can take one barrier out. */
+void fibre_block_barrier(const char *place);
 /* Waits for the warp's 32 lanes, and returns what each gave. */
 const uint64_t *fibre_warp_exchange(unsigned lanes, uint64_t bits);
 

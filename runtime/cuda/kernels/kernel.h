@@ -19,7 +19,8 @@ typedef struct index_fault {
 
 typedef struct kernel_buffers {
   void *data[MAX_BUFFERS];
-  void *workspace; /* keeps its contents from one launch of an op to its next launch */
+  void *workspace;   /* keeps its contents from one launch of an op to its next launch */
+  const void *table; /* of constants that are too many for the settings, which hold no addresses */
   index_fault *fault;
   bool accumulate;
 } kernel_buffers;

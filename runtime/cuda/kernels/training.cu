@@ -13,7 +13,8 @@ KERNEL(gradient_scale_kernel, gradient_scale_settings) {
   double count = doubles(b, 0)[1], scale = count == 0 ? 0 : 1 / count;
   if (s.clips) {
     double squares = 0;
-    for (int64_t i = 0; i < s.squares; i++) squares += doubles(b, 1)[s.order[i]];
+    for (int64_t i = 0; i < s.squares; i++)
+      squares += doubles(b, 1)[static_cast<const int64_t *>(b.table)[i]];
     double clip = s.clip_norm / (fabs(scale) * sqrt(squares) + 1e-6);
     scale *= clip > 1 ? 1 : clip;
   }

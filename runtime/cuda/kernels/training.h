@@ -14,11 +14,10 @@ KERNEL_SIGNATURE(tally_kernel, tally_settings);
 typedef struct gradient_scale_settings {
   bool clips;
   double clip_norm;
-  const int64_t *order; /* on the device */
   int64_t squares;
 } gradient_scale_settings;
 
-/* tally, [squares,] scale. One thread, since the order of the sum is given. */
+/* tally, [squares,] scale. One thread, since the table gives the order of the sum. */
 KERNEL_SIGNATURE(gradient_scale_kernel, gradient_scale_settings);
 
 typedef struct sgd_settings {

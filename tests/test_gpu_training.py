@@ -1,0 +1,200 @@
+"""`pipesplit run --device cuda`, with threads and with NCCL, on the stand-in."""
+
+import json
+import os
+import shutil
+import zlib
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gpu_harness import STAND_IN, THOROUGH, execute, execute_ranks, stand_in
+from harness import BUILD, PROGRAM, ROOT, shared_files
+from safetensors.numpy import load_file, save_file
+
+MODEL = [ROOT / "tests/gpu/model.pir", "--data", "random", "--micro-batches", 4, "--steps", 2]
+LAYOUTS = [(transport, stages) for transport in ("threads", "nccl") for stages in (2, 3, 4)]
+
+
+def start(arguments, transport="threads", stages=1, **settings):
+    command = [
+        PROGRAM,
+        "run",
+        *arguments,
+        "--device",
+        "cuda",
+        "--transport",
+        transport,
+        "--pp",
+        stages,
+        "--json",
+    ]
+    if transport == "threads":
+        return [execute(command, stand_in(**settings))]
+    return execute_ranks(stages, command, stand_in("nccl", **settings))
+
+
+def losses_of(done):
+    return [json.loads(line)["loss"] for line in done.stdout.splitlines()]
+
+
+def train(folder, arguments, *layout, **settings):
+    """The losses and the final weights."""
+    ranks = start([*arguments, "--save", folder / "out.safetensors"], *layout, **settings)
+    assert all(done.returncode == 0 for done in ranks), [done.stderr for done in ranks]
+    return losses_of(ranks[0]), load_file(folder / "out.safetensors")
+
+
+def bits(result):
+    return result[0], {name: sha256(weight.tobytes()).hexdigest() for name, weight in result[1].items()}
+
+
+def assert_close(result, losses, weights):
+    np.testing.assert_allclose(result[0], losses, rtol=0, atol=1e-5)
+    for name, weight in weights.items():
+        np.testing.assert_allclose(result[1][name], weight, rtol=0, atol=1e-5, err_msg=name)
+
+
+def refusal(ranks):
+    """What the ranks say, each of which must fail with one line and do no step."""
+    for done in ranks:
+        assert done.returncode == 1 and not done.stdout, done.stderr
+        assert done.stderr.count("error: ") == 1, done.stderr
+    return "".join(done.stderr for done in ranks)
+
+
+@pytest.fixture(scope="module")
+def unsplit(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unsplit"), MODEL)
+
+
+@pytest.mark.parametrize("program", shared_files("cases/*/program.pir"))
+def test_cases_reach_their_expected_values_with_the_same_bits(program, tmp_path):
+    case = program.parent
+    expected = json.loads((case / "expected.json").read_text())
+    arguments = [program, "--micro-batches", expected["micro_batches"], "--steps", expected["steps"]]
+    arguments += ["--weights", case / "weights.safetensors", "--data", case / "data.safetensors"]
+    whole = train(tmp_path, arguments)
+    assert_close(whole, expected["losses"], load_file(case / "expected.safetensors"))
+    pick = zlib.crc32(case.name.encode()) % len(LAYOUTS)
+    for seed, layout in enumerate(LAYOUTS * 3 if THOROUGH else [LAYOUTS[pick]], 1):
+        assert bits(train(tmp_path, arguments, *layout, STAND_IN_SEED=seed)) == bits(whole), (layout, seed)
+
+
+def test_the_cpu_agrees(cli, unsplit):
+    losses = cli.losses(*MODEL, "--save", "cpu.safetensors")
+    assert_close(unsplit, losses, load_file(cli.folder / "cpu.safetensors"))
+
+
+@pytest.mark.parametrize(("transport", "stages"), LAYOUTS)
+def test_splitting_keeps_the_bits(transport, stages, unsplit, tmp_path):
+    for seed in range(20 if THOROUGH else 1):
+        assert bits(train(tmp_path, MODEL, transport, stages, STAND_IN_SEED=stages + seed)) == bits(unsplit)
+
+
+@pytest.mark.parametrize("transport", ["threads", "nccl"])
+@pytest.mark.parametrize(
+    "schedule", [["zbh1"], ["interleaved", "--chunks", 2], ["zbv", "--chunks", 2]], ids=str
+)
+def test_schedules_keep_the_bits(schedule, transport, unsplit, tmp_path):
+    assert bits(train(tmp_path, [*MODEL, "--schedule", *schedule], transport, 2)) == bits(unsplit)
+
+
+@pytest.mark.parametrize("transport", ["threads", "nccl"])
+def test_training_goes_wrong_without_event_waits(transport, unsplit):
+    first = start(MODEL, transport, 4, STAND_IN_DROP="cudaStreamWaitEvent")[0]
+    assert "the loss is" in first.stderr or (first.returncode == 0 and losses_of(first) != unsplit[0])
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="no mpirun")
+def test_nccl_starts_under_mpirun(unsplit):
+    env = stand_in("nccl")
+    env["ASAN_OPTIONS"] = "detect_leaks=0"  # Open MPI leaks
+    command = [
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "-n",
+        2,
+        PROGRAM,
+        "run",
+    ]
+    done = execute([*command, *MODEL, "--pp", 2, "--device", "cuda", "--transport", "nccl", "--json"], env)
+    assert losses_of(done) == unsplit[0], done.stderr
+
+
+@pytest.mark.parametrize("layout", [("threads", 1), ("nccl", 2)], ids=str)
+def test_a_step_allocates_nothing_and_waits_only_at_its_end(layout):
+    def calls(steps, micro_batches):
+        arguments = [*MODEL[:3], "--steps", steps, "--micro-batches", micro_batches]
+        lines = start(arguments, *layout, STAND_IN_LOG=1)[0].stderr.splitlines()
+        return sorted(line for line in lines if line.startswith("called "))
+
+    reading_the_loss_and_ending = ["called cudaStreamSynchronize"] * 2
+    assert calls(2, 3) == sorted(calls(1, 3) + reading_the_loss_and_ending)
+
+
+def test_tf32_is_used_only_on_request(unsplit):
+    assert losses_of(start(MODEL, PIPESPLIT_TF32=0)[0]) == unsplit[0]
+    rough = losses_of(start(MODEL, PIPESPLIT_TF32=1)[0])
+    assert rough != unsplit[0] and np.allclose(rough, unsplit[0], atol=0.05)
+
+
+@pytest.mark.parametrize("layout", [("threads", 1), ("threads", 2), ("nccl", 2)], ids=str)
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"STAND_IN_DRIVER": 0}, "no NVIDIA driver was found"),
+        ({"STAND_IN_DRIVER": 11080}, "driver is too old"),
+        ({"STAND_IN_GPUS": 0}, "no GPU was found"),
+        ({"STAND_IN_CAPABILITY": 7}, "8.0 or later is needed"),
+        ({"STAND_IN_MIB": 20}, "MiB free of 20.0"),
+        ({"PIPESPLIT_TF32": "yes"}, "must be 0 or 1"),
+    ],
+)
+def test_an_unfit_host_gets_one_clear_line(settings, cause, layout):
+    assert cause in refusal(start(MODEL, *layout, **settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"STAND_IN_GPUS": 2}, "local rank 2 has no GPU"),
+        ({"STAND_IN_GPUS": 1}, "each rank needs a GPU of its own"),
+        ({"STAND_IN_NCCL": 21801}, "is 2.18, but 2.22 or later"),
+        ({"STAND_IN_NETWORK_DOWN": 1}, "network error"),
+    ],
+)
+def test_nccl_explains_why_it_cannot_run(settings, cause):
+    assert cause in refusal(start(MODEL, "nccl", 3, **settings))
+
+
+def test_an_id_out_of_range_stops_every_rank(tmp_path):
+    ids = np.ones((8, 6), np.int64)
+    save_file({"tokens": ids * 19, "labels": ids}, tmp_path / "data.safetensors")
+    ranks = start([MODEL[0], "--steps", 1, "--data", tmp_path / "data.safetensors"], "nccl", 2)
+    assert "19" in refusal(ranks) and "out of range" in refusal(ranks)
+
+
+@pytest.mark.skipif(not (BUILD / "pipesplit-nccl.so").exists(), reason="the real modules are not built")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this host has a driver")
+def test_the_real_modules_load_and_find_no_driver():
+    command = [PROGRAM, "run", *MODEL, "--device", "cuda"]
+    env = {**os.environ, "PIPESPLIT_MODULE_PATH": str(BUILD)}
+    assert "no NVIDIA driver" in refusal([execute(command, env)])
+    assert "no NVIDIA driver" in refusal(execute_ranks(1, [*command, "--transport", "nccl"], env))
+
+
+def test_the_packed_folder_runs_elsewhere(tmp_path):
+    env = stand_in("nccl", PIPESPLIT_SHARED=tmp_path, LD_LIBRARY_PATH=STAND_IN)
+    packed = execute([ROOT / "tests/gpu/pack.sh", BUILD, tmp_path / "packed"], env)
+    assert packed.returncode == 0, packed.stderr
+    folder = (tmp_path / "packed").rename(tmp_path / "another host")
+    done = execute([folder / "run", "cases"], env)
+    assert done.returncode == 0 and done.stdout.count("ok ") == 4, done.stdout + done.stderr
+    if THOROUGH:
+        (folder / "cases/model/losses.txt").write_text("1\n2\n3\n")
+        assert "1 failed" in execute([folder / "run", "cases"], env).stdout
