@@ -188,6 +188,7 @@ static void append_op(paddle_builder *b) {
     s->header.attrs = arena_copy(b->store, s->attrs, (size_t)s->attr_count, sizeof *s->attrs);
   s->header.attr_count = (uint16_t)s->attr_count;
   check_known_op(b);
+  if (paddle_may_overlap(&s->header)) s->header.traits |= TRAIT_MAY_OVERLAP;
   module_add_op(s->m, &s->header, s->args, s->arg_count);
   for (int i = 0; i < s->name_count; i++) {
     int v = module_add_result(s->m, s->names[i], s->types[i]),

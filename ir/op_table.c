@@ -134,6 +134,9 @@ static const op_info table[OP_KIND_COUNT] = {
                                  ATTRS(CAPACITY_ATTR)},
   [OP_COMBINE_GRAD_GATES]     = {"combine_grad_gates", 3, 3, 1, GRAD, shape_of_combine_grad_gates, NULL},
 
+  [OP_LOG]  = {"log", 1, 1, 1, 0, shape_of_float_map, NULL},
+  [OP_SQRT] = {"sqrt", 1, 1, 1, 0, shape_of_float_map, NULL},
+
   [OP_STATE]          = {"state", 0, 0, 1, TRAIT_TYPED | TRAIT_NAMED | TRAIT_PERSISTS, shape_of_declared,
                          ATTRS(DIVIDED_ATTRS)},
   [OP_TALLY]          = {"tally", 2, 2, 1, TRAIT_ACCUMULATES, shape_of_tally, NULL},

@@ -68,6 +68,10 @@ typedef enum op_kind {
   OP_ROUTE_GRAD,             /* (dgates, slots) : T  the scores' gradient */
   OP_COMBINE_GRAD_GATES,     /* (buffer, slots, dy) -> dgates */
 
+  /* For lowering Paddle's ops. They have no gradient rules. */
+  OP_LOG,
+  OP_SQRT,
+
   /* Once a step. */
   OP_STATE,          /* : T                  zero at first, and kept from step to step */
   OP_TALLY,          /* (total, count) -> f64[2], the two side by side */
@@ -120,6 +124,7 @@ enum {
    * state, which its first run in each step overwrites. */
   TRAIT_ACCUMULATES = 1 << 12,
   TRAIT_MESH = 1 << 13, /* its result depends on where on the mesh it runs */
+  TRAIT_MAY_OVERLAP = 1 << 14, /* communication on the stream that computes: a cut after it can hide it */
 };
 
 typedef struct attr_spec {

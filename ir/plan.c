@@ -21,6 +21,8 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   layout.schedule = arena_format(a, "%s", layout.schedule ? layout.schedule : "1f1b");
   if (layout.objective) layout.objective = arena_format(a, "%s", layout.objective);
   if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
+  if (layout.cut_forward) layout.cut_forward = arena_format(a, "%s", layout.cut_forward);
+  if (layout.cut_backward) layout.cut_backward = arena_format(a, "%s", layout.cut_backward);
   if (layout.memory_limit < 0) fail(a->context, PS_ERROR_USAGE, "the memory limit cannot be negative");
   return layout;
 }

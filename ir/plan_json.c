@@ -43,6 +43,18 @@ static void write_module(writer *out, const module *m) {
   arena_free(text->arena);
 }
 
+/* Positions among the source ops, each just after communication that may overlap. */
+static void write_cut_points(writer *out, const sub_program *program) {
+  const module *m = program->body;
+  if (program->piece || (program->type != JOB_FORWARD && program->type != JOB_BACKWARD)) return;
+  for (int i = 0, position = 0, listed = 0; i < m->op_count; i++) {
+    position += m->ops[i].origin != NO_OP;
+    if (!(m->ops[i].traits & TRAIT_MAY_OVERLAP) || position >= program->source_op_count) continue;
+    write_text(out, listed++ ? ", " : "], \"cut_points\": [");
+    write_int(out, position);
+  }
+}
+
 static void write_program(writer *out, const ps_plan *plan, const sub_program *program) {
   const module *m = program->body;
   write_format(out, "{\"stage\": %d, \"type\": \"%s\", \"inputs\": [", program->stage,
@@ -57,6 +69,7 @@ static void write_program(writer *out, const ps_plan *plan, const sub_program *p
     if (i) write_text(out, ", ");
     write_int(out, program->source_ops[i]);
   }
+  write_cut_points(out, program);
   write_text(out, "],\n   \"text\": ");
   write_module(out, m);
   write_text(out, "}");

@@ -40,7 +40,7 @@ part *assign_parts(arena *a, const ps_plan *plan, const rank_plan *rank, const m
   part *parts = arena_alloc(a, (size_t)m->op_count, sizeof *parts);
   for (int i = 0; i < m->op_count; i++) {
     int stage = stages && roles[i] != ROLE_OPTIMIZE ? stages[i] : first_stage;
-    parts[i] = (part){stage, type_for(&m->ops[i], roles[i], types[stage])};
+    parts[i] = (part){.stage = stage, .type = type_for(&m->ops[i], roles[i], types[stage])};
   }
   defer_weight_gradients(a, m, parts);
   return parts;

@@ -3,6 +3,7 @@
 #include "passes/split.h"
 
 #include "ir/dialect.h"
+#include "ir/name_map.h"
 
 /* Who else uses a value. A sibling is the backward_w of a backward_b on the same stage. */
 enum { USED_BY_SIBLING = 1, USED_BY_OTHERS = 2 };
@@ -16,6 +17,7 @@ typedef struct splitter {
   int *first_op, *next_op; /* each part's ops, as a list in program order */
   int *index;              /* of each op among the program's own, as names count them */
   const char **names;      /* of each value, between sub-programs */
+  name_map taken;          /* those names, to their values */
   char *users;
   bool *kept; /* whether the value's own part already leaves it under that name */
   int *map;
@@ -24,32 +26,28 @@ typedef struct splitter {
 
 static int part_number(part p) { return p.stage * JOB_TYPE_COUNT + (int)p.type; }
 
-/* A block's keyword argument, which belongs to no part. */
-static bool is_external(const op *o) { return (o->traits & TRAIT_TAKES) && o->origin == NO_OP; }
-
-/* When a micro-batch meets the part: up the stages, down them, then opt. */
-static int time_of(part p) {
+int64_t time_of_part(part p) {
   int turn = p.type == JOB_OPT            ? 2 * MAX_STAGES
              : p.type <= JOB_SEND_FORWARD ? p.stage
                                           : 2 * MAX_STAGES - 1 - p.stage;
-  return turn * JOB_TYPE_COUNT + (int)p.type;
+  return (int64_t)(turn * JOB_TYPE_COUNT + (int)p.type) * MAX_OPS + p.piece;
 }
 
 static void note_use(splitter *s, int user, int v) {
   int maker = s->m->values[v].op;
   part from = s->parts[maker], to = s->parts[user];
   const op *o = &s->m->ops[user];
-  if ((o->traits & TRAIT_KEEPS) && !s->names[v]) {
+  if ((o->traits & TRAIT_KEEPS) && !s->names[v] && !from.anonymous) {
     s->names[v] = s->m->dialect->shared_name(s->m, o);
-    s->kept[v] = time_of(from) == time_of(to);
+    s->kept[v] = time_of_part(from) == time_of_part(to);
   }
-  if (is_external(&s->m->ops[maker]) || time_of(from) == time_of(to)) return;
-  if (time_of(to) < time_of(from))
-    fail_at(
-        s->scratch->context, op_location(s->m, o),
-        "%s is in %s, but uses the result of %s, which is in %s and so runs later; correct the role of one",
-        describe_op(s->scratch, s->m, o), job_type_name(to.type),
-        describe_op(s->scratch, s->m, &s->m->ops[maker]), job_type_name(from.type));
+  if (op_is_external(&s->m->ops[maker]) || time_of_part(from) == time_of_part(to)) return;
+  if (time_of_part(to) < time_of_part(from))
+    fail_at(s->scratch->context, op_location(s->m, o),
+            "%s is in %s, but uses the result of %s, which is in %s and so runs later; correct the %s of one",
+            describe_op(s->scratch, s->m, o), job_type_name(to.type),
+            describe_op(s->scratch, s->m, &s->m->ops[maker]), job_type_name(from.type),
+            role_of_job(from.type) == role_of_job(to.type) && from.stage != to.stage ? "chunk" : "role");
   bool sibling = from.type == JOB_BACKWARD_B && to.type == JOB_BACKWARD_W && from.stage == to.stage;
   s->users[v] |= sibling ? USED_BY_SIBLING : USED_BY_OTHERS;
 }
@@ -58,9 +56,9 @@ static void survey(splitter *s) {
   const module *m = s->m;
   for (int i = 0, own = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
-    s->index[i] = own;
-    own += !is_external(o);
-    if ((o->traits & (TRAIT_NAMED | TRAIT_TAKES)) && o->result_count) {
+    own += !op_is_external(o) && !s->parts[i].repeats;
+    s->index[i] = own - 1;
+    if ((o->traits & (s->parts[i].anonymous ? TRAIT_TAKES : TRAIT_NAMED | TRAIT_TAKES)) && o->result_count) {
       s->names[o->first_result] = m->dialect->shared_name(m, o);
       s->kept[o->first_result] = true;
       if (o->traits & TRAIT_TAKES) rank_add_external(s->plan, s->rank, s->names[o->first_result]);
@@ -69,7 +67,7 @@ static void survey(splitter *s) {
       if (op_args(m, o)[k] != NO_VALUE) note_use(s, i, op_args(m, o)[k]);
   }
   for (int i = m->op_count - 1; i >= 0; i--) {
-    if (is_external(&m->ops[i])) continue;
+    if (op_is_external(&m->ops[i])) continue;
     int *first = &s->first_op[part_number(s->parts[i])];
     s->next_op[i] = *first;
     *first = i;
@@ -84,30 +82,53 @@ static const char *name_of(splitter *s, int v) {
   return s->names[v];
 }
 
-/* Walks one part's ops, or two parts' merged in program order. */
+/* Walks one piece of a part's ops, or two parts' merged in program order. */
 typedef struct op_walk {
   int next[2];
+  int piece;
 } op_walk;
 
 static int walk_on(const splitter *s, op_walk *walk) {
   int *nearest =
       &walk->next[walk->next[0] == NO_OP || (walk->next[1] != NO_OP && walk->next[1] < walk->next[0])];
   int i = *nearest;
-  if (i != NO_OP) *nearest = s->next_op[i];
+  if (i == NO_OP || s->parts[i].piece != walk->piece) return NO_OP;
+  *nearest = s->next_op[i];
   return i;
 }
 
-static void add_inputs(splitter *s, module *body, op_walk walk, int program) {
+/* A rank's own program chooses its names, and may choose one twice. */
+static void claim_name(splitter *s, int v) {
+  int holder = name_map_add(&s->taken, s->names[v], v);
+  if (holder != v)
+    fail_at(s->scratch->context, op_location(s->m, value_op(s->m, v)),
+            "%s and %s would both be handed on as %s; rename one",
+            describe_op(s->scratch, s->m, value_op(s->m, v)),
+            describe_op(s->scratch, s->m, value_op(s->m, holder)), s->names[v]);
+}
+
+static void add_input(splitter *s, module *body, int v) {
+  if (v == NO_VALUE || s->mapped_for[v] == s->rank->program_count) return;
+  s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
+  s->mapped_for[v] = s->rank->program_count;
+  if (s->plan->kind == PLAN_OF_RANKS) claim_name(s, v);
+}
+
+static void add_inputs(splitter *s, module *body, op_walk walk) {
+  for (int i = 0; i < s->m->op_count && op_is_external(&s->m->ops[i]); i++)
+    add_input(s, body, s->m->ops[i].first_result);
   for (int i; (i = walk_on(s, &walk)) != NO_OP;) {
     const op *o = &s->m->ops[i];
-    for (int k = 0; k < o->arg_count; k++) {
-      int v = op_args(s->m, o)[k];
-      if (v == NO_VALUE || s->mapped_for[v] == program) continue;
-      s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
-      s->mapped_for[v] = program;
-    }
-    for (int k = 0; k < o->result_count; k++) s->mapped_for[o->first_result + k] = program;
+    for (int k = 0; k < o->arg_count; k++) add_input(s, body, op_args(s->m, o)[k]);
+    for (int k = 0; k < o->result_count; k++) s->mapped_for[o->first_result + k] = s->rank->program_count;
   }
+}
+
+static void add_source_op(const splitter *s, sub_program *program, int index) {
+  int count = program->source_op_count;
+  if (count && program->source_ops[count - 1] == index) return;
+  program->source_ops = arena_grow(s->plan->arena, program->source_ops, (size_t)count, sizeof index);
+  program->source_ops[program->source_op_count++] = index;
 }
 
 static void add_op(splitter *s, sub_program *program, int i, int outside_users) {
@@ -115,9 +136,8 @@ static void add_op(splitter *s, sub_program *program, int i, int outside_users) 
   op header = s->m->ops[i];
   if (header.traits & (TRAIT_SENDS | TRAIT_RECEIVES)) s->m->dialect->mark_message(body, &header);
   if (s->plan->kind == PLAN_OF_RANKS) {
-    program->source_ops =
-        arena_grow(s->plan->arena, program->source_ops, (size_t)program->source_op_count, sizeof i);
-    program->source_ops[program->source_op_count++] = s->index[i];
+    add_source_op(s, program, s->index[i]);
+    header.role = role_of_job(program->type);
   } else { /* the sub-program says both */
     header.role = ROLE_UNSET;
     header.stage = NO_STAGE;
@@ -127,17 +147,24 @@ static void add_op(splitter *s, sub_program *program, int i, int outside_users) 
     if ((s->users[v] & outside_users) && !s->kept[v]) s->m->dialect->add_keep(body, s->map[v], name_of(s, v));
 }
 
-static void add_program(splitter *s, part p, bool has_halves) {
-  bool joined = p.type == JOB_BACKWARD && has_halves;
-  op_walk walk = {{s->first_op[part_number(p)], NO_OP}};
-  if (joined)
-    walk = (op_walk){{s->first_op[part_number((part){p.stage, JOB_BACKWARD_B})],
-                      s->first_op[part_number((part){p.stage, JOB_BACKWARD_W})]}};
-  sub_program program = {.stage = p.stage, .type = p.type, .body = module_derive(s->plan->arena, s->m)};
-  add_inputs(s, program.body, walk, s->rank->program_count);
-  for (int i; (i = walk_on(s, &walk)) != NO_OP;)
-    add_op(s, &program, i, joined ? USED_BY_OTHERS : USED_BY_OTHERS | USED_BY_SIBLING);
-  plan_add_program(s->plan, s->rank, program);
+static int first_op_of(const splitter *s, int stage, job_type type) {
+  return s->first_op[part_number((part){.stage = stage, .type = type})];
+}
+
+static void add_programs(splitter *s, int stage, job_type type, bool has_halves) {
+  bool joined = type == JOB_BACKWARD && has_halves;
+  op_walk walk = {{first_op_of(s, stage, joined ? JOB_BACKWARD_B : type),
+                   joined ? first_op_of(s, stage, JOB_BACKWARD_W) : NO_OP},
+                  0};
+  do {
+    walk.piece = walk.next[0] == NO_OP ? 0 : s->parts[walk.next[0]].piece;
+    sub_program program = {
+        .stage = stage, .type = type, .piece = walk.piece, .body = module_derive(s->plan->arena, s->m)};
+    add_inputs(s, program.body, walk);
+    for (int i; (i = walk_on(s, &walk)) != NO_OP;)
+      add_op(s, &program, i, joined ? USED_BY_OTHERS : USED_BY_OTHERS | USED_BY_SIBLING);
+    plan_add_program(s->plan, s->rank, program);
+  } while (walk.next[0] != NO_OP);
 }
 
 void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const part *parts) {
@@ -152,6 +179,7 @@ void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const 
                 .next_op = arena_ints(a, ops, NO_OP),
                 .index = arena_ints(a, ops, 0),
                 .names = arena_alloc(a, values, sizeof *s.names),
+                .taken = {.arena = a},
                 .users = arena_alloc(a, values, sizeof *s.users),
                 .kept = arena_alloc(a, values, sizeof *s.kept),
                 .map = arena_ints(a, values, NO_VALUE),
@@ -161,7 +189,7 @@ void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const 
   for (int stage = 0; stage < plan->stage_count; stage++)
     for (job_type t = 0; types[stage] >> t; t++)
       if (t != JOB_OPT && (types[stage] & (1U << t)))
-        add_program(&s, (part){stage, t}, types[stage] & (1U << JOB_BACKWARD_B));
-  add_program(&s, (part){rank->jobs.items[rank->jobs.count - 1].stage, JOB_OPT}, false);
+        add_programs(&s, stage, t, types[stage] & (1U << JOB_BACKWARD_B));
+  add_programs(&s, rank->jobs.items[rank->jobs.count - 1].stage, JOB_OPT, false);
   arena_free(a);
 }

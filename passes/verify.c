@@ -41,9 +41,9 @@ static const char *write_verdict(const ps_plan *plan, message_count messages, in
                  " messages not proved; verify all ranks' plans together for a proof",
                  plan->rank_count, plan->layout.pp, jobs, messages.unchecked);
   else
-    write_format(&out,
-                 "proved in the strict model (sends block, nothing is buffered): %" PRId64
-                 " jobs on %d rank%s, %" PRId64 " messages matched, no deadlock",
+    write_format(&out, "proved %s: %" PRId64 " jobs on %d rank%s, %" PRId64 " messages matched, no deadlock",
+                 plan->kind == PLAN_OF_RANKS ? "in the model of one in-order queue per stream and ring"
+                                             : "in the strict model (sends block, nothing is buffered)",
                  jobs, plan->rank_count, plan->rank_count == 1 ? "" : "s", messages.matched);
   if (layout_grid_size(&plan->layout) > 1)
     write_format(&out,
@@ -62,7 +62,7 @@ const char *verify_plan(ps_plan *plan) {
   int64_t collectives = 0;
   for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
     collectives += verify_mesh(scratch, plan, &plan->ranks[r]);
-  message_count messages = verify_messages(scratch, plan);
+  message_count messages = (plan->kind == PLAN_OF_RANKS ? verify_queues : verify_messages)(scratch, plan);
   for (int r = 0; plan->kind != PLAN_OF_JOBS && r < plan->rank_count; r++) {
     arena_clear(scratch);
     verify_values(scratch, plan, &plan->ranks[r]);

@@ -27,6 +27,9 @@ message_count verify_messages(arena *scratch, const ps_plan *plan);
  * collectives each of its processes joins in a step. */
 int64_t verify_mesh(arena *scratch, const ps_plan *plan, const rank_plan *rank);
 
+/* As verify_messages, for per-rank plans, with one in-order queue per stream and ring. */
+message_count verify_queues(arena *scratch, const ps_plan *plan);
+
 /* No buffer of the rank's memory map leaves the arena, or is reused while it is live. */
 void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank);
 

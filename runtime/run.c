@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "passes/join_ranks.h"
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/memory_tensors.h"
 #include "runtime/data/token_file.h"
@@ -181,6 +182,7 @@ static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
   check_options(a->context, o);
   setup.device = device_table_named(a, o->device ? o->device : "cpu");
   fail_unless_ok(a->context, ps_plan_verify(plan, NULL));
+  if (plan->kind == PLAN_OF_RANKS) setup.plan = plan = join_ranks(a, plan, o->weights || o->weight_count);
   interpreter_check(a, plan, setup.device);
   feed_sources sources = set_up(a, &setup);
   launch_request request = {.options = {.transport = o->transport,

@@ -24,6 +24,9 @@ typedef struct ps_layout {
   int tp;                /* ranks that share each marked parameter; default 1 */
   bool shard_optimizer;  /* each replica keeps only its part of the optimizer's state */
   bool recompute;        /* every stage keeps only its inputs, and runs forward again before backward */
+  /* For ps_plan_compile_rank: where to cut each forward and backward sub-program into pieces. Each is
+   * positions among its source ops, such as "3,10", or "auto" for after each all-reduce that may overlap. */
+  const char *cut_forward, *cut_backward;
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

@@ -6,12 +6,15 @@
 #ifndef IR_PADDLE_DIALECT_H
 #define IR_PADDLE_DIALECT_H
 
+#include <string.h>
+
 #include "ir/dialect.h"
 
 extern const dialect paddle_text_dialect, paddle_json_dialect;
 
+/* By name, since each library may have its own copy of the tables. */
 static inline bool is_paddle(const module *m) {
-  return m->dialect == &paddle_text_dialect || m->dialect == &paddle_json_dialect;
+  return strncmp(m->dialect->name, "Paddle", strlen("Paddle")) == 0;
 }
 
 /* A module's `extra`. */
@@ -74,12 +77,20 @@ static inline bool paddle_is_input(const op *o) { return paddle_details(o)->form
 /* The type of an unwanted result, which takes no memory; and of a value whose type the text never gives. */
 extern const type paddle_text_null_type, paddle_json_null_type, paddle_unknown_type;
 static inline bool paddle_is_null(const type *t) {
-  return t == &paddle_text_null_type || t == &paddle_json_null_type;
+  return t->spelling && (strcmp(t->spelling, paddle_text_null_type.spelling) == 0 ||
+                         strcmp(t->spelling, paddle_json_null_type.spelling) == 0);
 }
 
 unsigned paddle_traits(const char *name);
 /* The name without its dialect: "matmul". */
 const char *paddle_short_name(const op *o);
+/* Whether the op's first result takes the place of its first operand. */
+bool paddle_works_in_place(const op *o);
+/* Whether it is a sum over a group, on the stream that computes. */
+bool paddle_may_overlap(const op *o);
+#define COMPUTE_STREAM "default"
+/* The stream that an op of any dialect runs on. */
+const char *op_stream(const op *o);
 /* -1 where the op has none. */
 int64_t paddle_chunk_id(const op *o);
 /* Whether the op's role was filled in, so that its op_role has to be written anew. */

@@ -72,6 +72,22 @@ unsigned paddle_traits(const char *name) {
 
 const char *paddle_short_name(const op *o) { return after_dialect(o->name); }
 
+bool paddle_works_in_place(const op *o) { return o->arg_count && o->name[strlen(o->name) - 1] == '_'; }
+
+const char *op_stream(const op *o) {
+  const char *stream = op_string(o, "execution_stream");
+  bool computes = !stream || !*stream || strcmp(stream, "DefaultStream") == 0 || strcmp(stream, "auto") == 0;
+  return computes ? COMPUTE_STREAM : stream;
+}
+
+bool paddle_may_overlap(const op *o) {
+  const char *name = paddle_short_name(o);
+  const attr *how = op_attr(o, "reduce_type");
+  bool sums = strstr(name, "allreduce_sum") ||
+              (strncmp(name, "all_reduce", strlen("all_reduce")) == 0 && (!how || how->integer == 0));
+  return sums && !(o->traits & TRAIT_GRADIENT) && strcmp(op_stream(o), COMPUTE_STREAM) == 0;
+}
+
 const paddle_op *paddle_details(const op *o) {
   static const paddle_op none;
   return o->extra ? o->extra : &none;

@@ -67,6 +67,9 @@ static const struct {
     [OP_ATTENTION_GRAD] = {cpu_attention, ALL_F32},
     [OP_CROSS_ENTROPY_GRAD] = {cpu_cross_entropy_grad, FIRST_IS_F32},
 
+    [OP_LOG] = {cpu_function, ALL_F32},
+    [OP_SQRT] = {cpu_function, ALL_F32},
+
     [OP_TALLY] = {cpu_tally, FIRST_IS_F32},
     [OP_SQUARE_SUM] = {cpu_square_sum, FIRST_IS_F32},
     [OP_GRADIENT_SCALE] = {cpu_gradient_scale, ANY},

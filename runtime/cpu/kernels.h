@@ -10,7 +10,7 @@ kernel cpu_prepare(device *d, const module *m, const op *o);
 typedef kernel prepare_function(cpu_device *d, const module *m, const op *o);
 
 /* elementwise.c */
-prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_cast, cpu_dropout;
+prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_function, cpu_cast, cpu_dropout;
 /* movement.c */
 prepare_function cpu_copy, cpu_transpose, cpu_broadcast, cpu_slice, cpu_pad, cpu_concat;
 /* reductions.c */

@@ -25,6 +25,8 @@ static const struct {
     [OP_RELU] = {build_map, F32, AS_FIRST},
     [OP_SILU] = {build_map, F32, AS_FIRST},
     [OP_TANH] = {build_map, F32, AS_FIRST},
+    [OP_LOG] = {build_map, F32, AS_FIRST},
+    [OP_SQRT] = {build_map, F32, AS_FIRST},
     [OP_GELU] = {build_map, F32, AS_FIRST},
     [OP_SOFTMAX] = {build_softmax, F32, AS_FIRST},
     [OP_LAYER_NORM] = {build_norm, F32, AS_FIRST},

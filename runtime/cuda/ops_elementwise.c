@@ -7,6 +7,8 @@
 static map_function map_function_of(const op *o) {
   switch (o->kind) {
     case OP_SCALE: return MAP_SCALE;
+    case OP_LOG: return MAP_LOG;
+    case OP_SQRT: return MAP_SQRT;
     case OP_RELU:
     case OP_RELU_GRAD: return MAP_RELU;
     case OP_SILU:

@@ -77,6 +77,8 @@ const kernel_case kernel_cases[] = {
   {.text = "gelu(f32[333]) {approximate = \"tanh\"}", .spread = 6},
   {.text = "gelu(f32[333]) {approximate = \"tanh\"}", .spread = 200},
   {.text = "gelu(f32[0])"},
+  {.text = "log(f32[9001])", .center = 2.01},
+  {.text = "sqrt(f32[9001])", .center = 2.01},
   {.text = "relu_grad(f32[9001], f32[9001])"},
   {.text = "silu_grad(f32[333], f32[333])", .spread = 12},
   {.text = "tanh_grad(f32[333], f32[333])", .spread = 1},

@@ -69,6 +69,8 @@ static double activation(const op *o, double a, double b) {
     case OP_RELU: return a < 0 ? 0 : a;
     case OP_SILU: return silu(a);
     case OP_TANH: return tanh(a);
+    case OP_LOG: return log(a);
+    case OP_SQRT: return sqrt(a);
     case OP_GELU: return gelu(o, a);
     case OP_RELU_GRAD: return b > 0 ? a : 0;
     case OP_SILU_GRAD: return a * (silu(b + h) - silu(b - h)) / (2 * h);

@@ -4,14 +4,21 @@
 static ps_status split(cli *c) {
   const char *path = NULL;
   int stage = -1;
+  ps_layout layout;
+  bool overlaps_sends = false;
   const flag flags[] = {
       {"-o", "PLAN", FLAG_TEXT, &path, "write the plan there, not to standard output"},
       {"--stage", "S", FLAG_INDEX, &stage,
        "the program is pipeline rank S's, with its own sends and receives"},
+      {"--cut-forward", "OPS", FLAG_TEXT, &layout.cut_forward,
+       "with --stage: cut before these ops (3,10), or auto"},
+      {"--cut-backward", "OPS", FLAG_TEXT, &layout.cut_backward, "the same for backward"},
+      {"--enable-send-recv-overlap", NULL, FLAG_SWITCH, &overlaps_sends,
+       "Paddle's option; sends always overlap"},
       {0},
   };
-  ps_layout layout;
   parse_flags(c, flags, &layout);
+  if (stage < 0 && (layout.cut_forward || layout.cut_backward)) usage_error(c, "cuts need --stage");
   ps_module *module = NULL;
   ps_plan *plan = NULL;
   ps_output output = output_to(path);

@@ -18,6 +18,8 @@ DEVICE_FUNCTION float mapped(const map_settings &s, float x) {
     case MAP_RELU: return x <= 0 ? 0 : x;
     case MAP_SILU: return x * sigmoid(x);
     case MAP_TANH: return tanhf(x);
+    case MAP_LOG: return logf(x);
+    case MAP_SQRT: return sqrtf(x);
     case MAP_GELU: return x * normal_below(x);
     default: return x * tanh_gate(x);
   }

@@ -5,7 +5,16 @@
 #include "runtime/cuda/kernels/kernel.h"
 #include "runtime/philox.h"
 
-typedef enum map_function { MAP_SCALE, MAP_RELU, MAP_SILU, MAP_TANH, MAP_GELU, MAP_GELU_TANH } map_function;
+typedef enum map_function {
+  MAP_SCALE,
+  MAP_RELU,
+  MAP_SILU,
+  MAP_TANH,
+  MAP_GELU,
+  MAP_GELU_TANH,
+  MAP_LOG,
+  MAP_SQRT
+} map_function;
 
 typedef struct map_settings {
   map_function function;

@@ -1,0 +1,262 @@
+/* Element-wise ops and reductions, and their gradients. */
+#include <math.h>
+
+#include "passes/paddle/lowering.h"
+
+static int negated(lowering *l, int x) { return emit_scaled(l, x, -1, 0); }
+static int complement(lowering *l, int x) { return emit_scaled(l, x, -1, 1); }
+static int product(lowering *l, int a, int b) { return emit_binary(l, OP_MUL, a, b); }
+static int inverse(lowering *l, int x) {
+  return emit_binary(l, OP_DIV, emit_number(l, type_of(l, x)->dtype, 1), x);
+}
+
+static void binary(lowering *l, int kind) {
+  int a = tensor_operand(l, 0), b = tensor_operand(l, 1);
+  if (kind == OP_DIV && !dtype_is_float(type_of(l, a)->dtype) && !dtype_is_float(type_of(l, b)->dtype))
+    cannot_lower(l, "it divides integers");
+  give_result(l, 0, emit_binary(l, kind, a, b));
+}
+
+static void give_summed(lowering *l, int result, int operand, int gradient) {
+  give_result(l, result, emit_sum_to(l, gradient, operand_type(l, operand)));
+}
+
+/* (x, y, dy), but that a quotient's has the quotient third. */
+static void binary_grad(lowering *l, int kind) {
+  if (number_attr(l, "axis", -1) != -1) cannot_lower(l, "it broadcasts from an axis other than the last");
+  int dy = tensor_operand(l, kind == OP_DIV ? 3 : 2);
+  if (kind == OP_DIV) dy = emit_binary(l, OP_DIV, dy, tensor_operand(l, 1));
+  if (is_wanted(l, 0)) give_summed(l, 0, 0, kind == OP_MUL ? product(l, dy, tensor_operand(l, 1)) : dy);
+  if (!is_wanted(l, 1)) return;
+  if (kind == OP_MUL || kind == OP_DIV) dy = product(l, dy, tensor_operand(l, 0));
+  if (kind == OP_DIV) dy = emit_binary(l, OP_DIV, dy, tensor_operand(l, 1));
+  give_summed(l, 1, 1, kind == OP_SUB || kind == OP_DIV ? negated(l, dy) : dy);
+}
+
+static void add_all(lowering *l, int kind) {
+  const lowered *parts = lowered_operand(l, 0);
+  if (!parts->item_count) cannot_lower(l, "it has nothing to add");
+  int total = as_tensor(l, parts->items[0]);
+  for (int i = 1; i < parts->item_count; i++)
+    total = emit_binary(l, kind, total, as_tensor(l, parts->items[i]));
+  give_result(l, 0, total);
+}
+
+static void scale(lowering *l, int unused) {
+  (void)unused;
+  int x = tensor_operand(l, 0);
+  double bias = number_attr(l, "bias", 0);
+  bool after = number_attr(l, "bias_after_scale", 1) != 0;
+  if (!after) x = emit_scaled(l, x, 1, bias);
+  if (has_operand(l, 1) && !lowered_operand(l, 1)->number_count)
+    x = product(l, x, emit_reshape(l, tensor_operand(l, 1), &(type){0}));
+  else
+    x = emit_scaled(l, x, number_operand(l, 1, "scale"), 0);
+  give_result(l, 0, after ? emit_scaled(l, x, 1, bias) : x);
+}
+
+static attr gelu_form(const lowering *l) {
+  return attr_string("approximate", number_attr(l, "approximate", 0) != 0 ? "tanh" : "none");
+}
+
+/* Ops of our own, with Paddle's operands in reverse: its gradients take dy last. */
+static void activation(lowering *l, int kind) {
+  bool gradient = op_info_of(kind)->traits & TRAIT_GRADIENT;
+  int x = tensor_operand(l, 0), args[] = {gradient ? tensor_operand(l, l->op->arg_count - 1) : x, x};
+  attr form = kind == OP_GELU || kind == OP_GELU_GRAD ? gelu_form(l) : (attr){0};
+  if (kind == OP_SOFTMAX || kind == OP_SOFTMAX_GRAD)
+    form = attr_int("axis", axis_of(l, number_attr(l, "axis", -1), type_of(l, x)->rank));
+  give_result(l, 0, emit_op(l, kind, args, 1 + gradient, &form, form.key != NULL, NULL));
+}
+
+/* Whole and half exponents, which also suit a base of 0 or below, by repeated squaring. */
+static int raised(lowering *l, int x, double exponent) {
+  if (exponent == 0) return emit_filled(l, type_of(l, x), 1);
+  if (exponent < 0) return inverse(l, raised(l, x, -exponent));
+  if (!(exponent <= 64) || 2 * exponent != floor(2 * exponent))
+    cannot_lower(l, "its exponent is %g", exponent);
+  if (exponent != floor(exponent)) return raised(l, emit_map(l, OP_SQRT, x), 2 * exponent);
+  if (exponent == 1) return x;
+  int even = raised(l, product(l, x, x), floor(exponent / 2));
+  return fmod(exponent, 2) != 0 ? product(l, even, x) : even;
+}
+
+/* `halves` is twice the exponent, or 0 where the op states it. */
+static double exponent_of(const lowering *l, int halves) {
+  return halves ? halves / 2.0 : number_attr(l, "y", 1);
+}
+
+static void power(lowering *l, int halves) {
+  give_result(l, 0, raised(l, tensor_operand(l, 0), exponent_of(l, halves)));
+}
+
+static void power_grad(lowering *l, int halves) {
+  double exponent = exponent_of(l, halves);
+  int slope = emit_scaled(l, raised(l, tensor_operand(l, 0), exponent - 1), exponent, 0);
+  give_result(l, 0, product(l, tensor_operand(l, 1), slope));
+}
+
+/* These get y, not x: the slope is exponent * y^(1 - 1 / exponent). */
+static void root_grad(lowering *l, int halves) {
+  int slope = emit_scaled(l, raised(l, tensor_operand(l, 0), 1 - 2.0 / halves), halves / 2.0, 0);
+  give_result(l, 0, product(l, tensor_operand(l, 1), slope));
+}
+
+static void logarithm_grad(lowering *l, int kind) {
+  int x = tensor_operand(l, 0);
+  give_result(l, 0, emit_binary(l, kind, tensor_operand(l, 1), x));
+}
+
+static void sigmoid(lowering *l, int kind) {
+  give_result(l, 0, emit_scaled(l, emit_map(l, kind, emit_scaled(l, tensor_operand(l, 0), 0.5, 0)), 0.5, 0.5));
+}
+
+static void sigmoid_grad(lowering *l, int kind) {
+  int y = tensor_operand(l, 0), slope = emit_binary(l, kind, y, complement(l, y));
+  give_result(l, 0, product(l, tensor_operand(l, 1), slope));
+}
+
+/* Integers are subtracted before they are cast, so that near ones stay apart. */
+static int difference(lowering *l, int a, int b) {
+  if (type_of(l, a)->dtype <= DTYPE_I32) a = emit_cast(l, a, DTYPE_I64);
+  return emit_cast(l, emit_binary(l, OP_SUB, a, b), DTYPE_F32);
+}
+
+/* As f32: whether the first operand is above the second (sign 1), below it (-1), or either (0). */
+static int ordered(lowering *l, int sign) {
+  int a = tensor_operand(l, 0), gap = difference(l, a, tensor_operand(l, 1));
+  return emit_nonzero(l, sign ? emit_map(l, OP_RELU, emit_scaled(l, gap, sign, 0)) : gap);
+}
+
+static void compare(lowering *l, int sign) { give_result(l, 0, emit_cast(l, ordered(l, sign), DTYPE_BOOL)); }
+
+static void compare_not(lowering *l, int sign) {
+  give_result(l, 0, emit_cast(l, complement(l, ordered(l, sign)), DTYPE_BOOL));
+}
+
+static void logic(lowering *l, int kind) {
+  int a = emit_nonzero(l, tensor_operand(l, 0));
+  int truth =
+      kind == OP_SUB ? complement(l, a) : emit_binary(l, kind, a, emit_nonzero(l, tensor_operand(l, 1)));
+  give_result(l, 0, emit_cast(l, truth, DTYPE_BOOL));
+}
+
+/* `first` is 0 for where, and else the sign that makes an extreme take its first operand. */
+static int takes_first(lowering *l, int first) {
+  return first ? ordered(l, first) : emit_nonzero(l, tensor_operand(l, 0));
+}
+
+static void choose(lowering *l, int first) {
+  int mask = takes_first(l, first), a = emit_where_positive(l, mask, tensor_operand(l, !first));
+  int others = complement(l, mask);
+  give_result(l, 0, emit_binary(l, OP_ADD, a, emit_where_positive(l, others, tensor_operand(l, !first + 1))));
+}
+
+static void where_grad(lowering *l, int first) {
+  int mask = takes_first(l, first), dy = tensor_operand(l, 3);
+  for (int i = 0; i < 2; i++)
+    if (is_wanted(l, i)) give_summed(l, i, i + 1, emit_where_positive(l, i ? complement(l, mask) : mask, dy));
+}
+
+/* `sign` is 1 for the upper triangle. Its gradient is the same op. */
+static void triangle(lowering *l, int sign) {
+  int x = tensor_operand(l, 0);
+  const type *t = type_of(l, x);
+  int64_t rows = t->dims[axis_of(l, -2, t->rank)];
+  int row = emit_reshape(l, emit_positions(l, rows), &(type){.rank = 2, .dims = {rows, 1}});
+  int offset = emit_binary(l, OP_SUB, emit_positions(l, t->dims[t->rank - 1]), row);
+  give_result(l, 0, emit_where_positive(l, emit_scaled(l, offset, sign, 1 - sign * number_attr(l, "diagonal", 0)), x));
+}
+
+/* x's shape with 1 along the axes that the operand `which` names; none names all. */
+static type reduced_shape(const lowering *l, int which) {
+  type kept = *operand_type(l, 0);
+  int64_t axes[MAX_RANK];
+  int count = number_attr(l, "reduce_all", 0) != 0 ? 0 : integers_operand(l, which, "axis", axes);
+  for (int i = 0; kept.rank && i < (count ? count : kept.rank); i++)
+    kept.dims[count ? axis_of(l, (double)axes[i], kept.rank) : i] = 1;
+  return kept;
+}
+
+static void reduce(lowering *l, int kind) {
+  type kept = reduced_shape(l, 1);
+  int x = emit_cast(l, tensor_operand(l, 0), declared_type(l, 0)->dtype), count = 0;
+  int64_t axes[MAX_RANK];
+  for (int i = 0; i < kept.rank; i++)
+    if (kept.dims[i] == 1) axes[count++] = i;
+  if (count) x = emit_op(l, kind, VALUES(x), SETTINGS(attr_ints(l->out->store, "axes", axes, count)), NULL);
+  give_result(l, 0, x);
+}
+
+static void reduce_grad(lowering *l, int kind) {
+  type kept = reduced_shape(l, 2);
+  int dy = emit_reshape(l, tensor_operand(l, 1), &kept);
+  if (kind == OP_MEAN)
+    dy = emit_scaled(l, dy, (double)type_count(&kept) / (double)type_count(operand_type(l, 0)), 0);
+  give_result(l, 0, emit_broadcast(l, dy, operand_type(l, 0)));
+}
+
+static void squared_norm(lowering *l, int kind) {
+  int x = tensor_operand(l, 0);
+  give_result(l, 0, emit_map(l, kind, product(l, x, x)));
+}
+
+const lowering_rule paddle_math_rules[] = {
+    {"add", binary, OP_ADD},
+    {"subtract", binary, OP_SUB},
+    {"multiply", binary, OP_MUL},
+    {"divide", binary, OP_DIV},
+    {"add_grad", binary_grad, OP_ADD},
+    {"subtract_grad", binary_grad, OP_SUB},
+    {"multiply_grad", binary_grad, OP_MUL},
+    {"divide_grad", binary_grad, OP_DIV},
+    {"add_n", add_all, OP_ADD},
+    {"scale", scale, 0},
+    {"relu", activation, OP_RELU},
+    {"relu_grad", activation, OP_RELU_GRAD},
+    {"tanh", activation, OP_TANH},
+    {"tanh_grad", activation, OP_TANH_GRAD},
+    {"silu", activation, OP_SILU},
+    {"silu_grad", activation, OP_SILU_GRAD},
+    {"swish", activation, OP_SILU},
+    {"swish_grad", activation, OP_SILU_GRAD},
+    {"gelu", activation, OP_GELU},
+    {"gelu_grad", activation, OP_GELU_GRAD},
+    {"softmax", activation, OP_SOFTMAX},
+    {"softmax_grad", activation, OP_SOFTMAX_GRAD},
+    {"log", activation, OP_LOG},
+    {"log_grad", logarithm_grad, OP_DIV},
+    {"sigmoid", sigmoid, OP_TANH},
+    {"sigmoid_grad", sigmoid_grad, OP_MUL},
+    {"pow", power, 0},
+    {"pow_grad", power_grad, 0},
+    {"square", power, 4},
+    {"square_grad", power_grad, 4},
+    {"sqrt", power, 1},
+    {"sqrt_grad", root_grad, 1},
+    {"rsqrt", power, -1},
+    {"rsqrt_grad", root_grad, -1},
+    {"greater_than", compare, 1},
+    {"less_than", compare, -1},
+    {"not_equal", compare, 0},
+    {"less_equal", compare_not, 1},
+    {"greater_equal", compare_not, -1},
+    {"equal", compare_not, 0},
+    {"logical_and", logic, OP_MUL},
+    {"logical_or", logic, OP_ADD},
+    {"logical_not", logic, OP_SUB},
+    {"where", choose, 0},
+    {"where_grad", where_grad, 0},
+    {"maximum", choose, 1},
+    {"minimum", choose, -1},
+    {"triu", triangle, 1},
+    {"triu_grad", triangle, 1},
+    {"tril", triangle, -1},
+    {"tril_grad", triangle, -1},
+    {"sum", reduce, OP_SUM},
+    {"sum_grad", reduce_grad, OP_SUM},
+    {"mean", reduce, OP_MEAN},
+    {"mean_grad", reduce_grad, OP_MEAN},
+    {"squared_l2_norm", squared_norm, OP_SUM},
+    {0},
+};
