@@ -123,7 +123,7 @@ enum {
   /* It may leave out its result and take a `state` of that type as one more argument. It then adds to that
    * state, which its first run in each step overwrites. */
   TRAIT_ACCUMULATES = 1 << 12,
-  TRAIT_MESH = 1 << 13, /* its result depends on where on the mesh it runs */
+  TRAIT_MESH = 1 << 13,        /* its result depends on where on the mesh it runs */
   TRAIT_MAY_OVERLAP = 1 << 14, /* communication on the stream that computes: a cut after it can hide it */
 };
 

@@ -89,6 +89,22 @@ def looping(rank, piece, x, last):
     return h.mean() if last else h
 
 
+def many_ops(rank, piece, x, last):
+    """The ops that pipesplit can run and the other models leave out."""
+    tokens = paddle.static.data("tokens", [ROWS, TIME], "int64")
+    x = F.embedding(tokens, rank.parameter("words", CLASSES, WIDTH), padding_idx=3)
+    x = x * paddle.rsqrt(x.pow(2).mean(-1, keepdim=True) + 0.1) + paddle.tril(x, -1) - paddle.triu(x)
+    x = paddle.where((x > 0.3) & ~(x >= 2), F.sigmoid(x), x.pow(3) / (2 + x * x).sqrt())
+    x = paddle.stack([x[:, 1:, :-2], x[:, :-1, 2:]], axis=1).sum(1).unsqueeze(0).squeeze(0)
+    x = F.dropout(x, 0.25, training=False, mode="downscale_in_infer").detach() + F.dropout(x, 0.0)
+    x = paddle.matmul(x, rank.parameter("mix", TIME - 1, 3), transpose_x=True).flatten(1)
+    x = x + rank.parameter("shift", 1, 1).expand([ROWS, 18]) + paddle.log(1 + x * x)
+    logits = rank.linear("head", F.layer_norm(x, 18), CLASSES)
+    soft = F.softmax(paddle.static.data("y", [ROWS, CLASSES]))
+    hard = F.cross_entropy(logits, tokens[:, 0], ignore_index=5)
+    return hard + F.cross_entropy(logits, soft, soft_label=True, reduction="sum")
+
+
 def random_model(seed, size=12):
     def model(rank, piece, x, last):
         choose = random.Random(seed * 100 + piece).choice

@@ -33,8 +33,8 @@ int emit_cast(lowering *l, int x, dtype element) {
 
 int emit_reshape(lowering *l, int x, const type *shape) {
   if (type_same_shape(type_of(l, x), shape)) return x;
-  return emit_op(l, OP_RESHAPE, VALUES(x), SETTINGS(attr_ints(l->out->store, "shape", shape->dims, shape->rank)),
-              NULL);
+  return emit_op(l, OP_RESHAPE, VALUES(x),
+                 SETTINGS(attr_ints(l->out->store, "shape", shape->dims, shape->rank)), NULL);
 }
 
 static int change_shape(lowering *l, op_kind kind, int x, const type *shape) {
@@ -48,7 +48,7 @@ int emit_sum_to(lowering *l, int x, const type *shape) { return change_shape(l, 
 
 int emit_slice(lowering *l, int x, int axis, int64_t start, int64_t end) {
   return emit_op(l, OP_SLICE, VALUES(x),
-              SETTINGS(attr_int("axis", axis), attr_int("start", start), attr_int("end", end)), NULL);
+                 SETTINGS(attr_int("axis", axis), attr_int("start", start), attr_int("end", end)), NULL);
 }
 
 int emit_concat(lowering *l, const int *parts, int count, int axis) {

@@ -5,7 +5,8 @@
 
 static int multiply(lowering *l, int a, bool transpose_a, int b, bool transpose_b) {
   return emit_op(l, OP_MATMUL, VALUES(a, b),
-              SETTINGS(attr_bool("transpose_a", transpose_a), attr_bool("transpose_b", transpose_b)), NULL);
+                 SETTINGS(attr_bool("transpose_a", transpose_a), attr_bool("transpose_b", transpose_b)),
+                 NULL);
 }
 
 /* As a matrix whose columns are the axes from `first` on. */
@@ -20,7 +21,8 @@ static int last_axis(const lowering *l, int x) { return axis_of(l, -1, type_of(l
 static void matmul(lowering *l, int unused) {
   (void)unused;
   int x = tensor_operand(l, 0), y = tensor_operand(l, 1);
-  give_result(l, 0, multiply(l, x, number_attr(l, "transpose_x", 0) != 0, y, number_attr(l, "transpose_y", 0) != 0));
+  give_result(
+      l, 0, multiply(l, x, number_attr(l, "transpose_x", 0) != 0, y, number_attr(l, "transpose_y", 0) != 0));
 }
 
 static void matmul_grad(lowering *l, int unused) {
@@ -55,7 +57,9 @@ static int norm_vector(lowering *l, int operand, int rows, double fallback) {
 /* The mean and variance are left out: our gradient works them out again. */
 static void layer_norm(lowering *l, int kind) {
   int x = norm_rows(l, 0), w = norm_vector(l, 1, x, 1), b = norm_vector(l, 2, x, 0);
-  give_result(l, 0, emit_op(l, kind, VALUES(x, w, b), SETTINGS(attr_float("eps", number_attr(l, "epsilon", 1e-5))), NULL));
+  give_result(
+      l, 0,
+      emit_op(l, kind, VALUES(x, w, b), SETTINGS(attr_float("eps", number_attr(l, "epsilon", 1e-5))), NULL));
 }
 
 static void layer_norm_grad(lowering *l, int kind) {
@@ -82,7 +86,8 @@ static int without_padding(lowering *l, int ids, int rows) {
 
 static void embedding(lowering *l, int kind) {
   int ids = tensor_operand(l, 0);
-  give_result(l, 0, without_padding(l, ids, emit_op(l, kind, VALUES(tensor_operand(l, 1), ids), NO_SETTINGS, NULL)));
+  give_result(
+      l, 0, without_padding(l, ids, emit_op(l, kind, VALUES(tensor_operand(l, 1), ids), NO_SETTINGS, NULL)));
 }
 
 static void embedding_grad(lowering *l, int kind) {
@@ -117,7 +122,8 @@ static targets read_targets(lowering *l, int labels, const type *logits) {
   if (number_attr(l, "use_softmax", 1) == 0) cannot_lower(l, "use_softmax is false");
   if (axis_of(l, number_attr(l, "axis", -1), logits->rank) != logits->rank - 1)
     cannot_lower(l, "the classes are not on the last axis");
-  if (number_attr(l, "soft_label", 0) != 0) return (targets){labels, emit_number(l, logits->dtype, 1), NO_VALUE};
+  if (number_attr(l, "soft_label", 0) != 0)
+    return (targets){labels, emit_number(l, logits->dtype, 1), NO_VALUE};
   type column = *logits;
   column.dims[column.rank - 1] = 1;
   labels = emit_cast(l, emit_reshape(l, labels, &column), DTYPE_I64);

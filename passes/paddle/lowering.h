@@ -70,7 +70,7 @@ static inline const type *type_of(const lowering *l, int v) { return value_type(
 #define SETTINGS(...) (const attr[]){__VA_ARGS__}, (int)(sizeof((const attr[]){__VA_ARGS__}) / sizeof(attr))
 #define NO_SETTINGS NULL, 0
 int emit_op(lowering *l, op_kind kind, const int *args, int arg_count, const attr *attrs, int attr_count,
-         const type *given);
+            const type *given);
 int emit_input(lowering *l, const char *name, const type *t);
 int emit_map(lowering *l, op_kind kind, int x);
 int emit_binary(lowering *l, op_kind kind, int a, int b);

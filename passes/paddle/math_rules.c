@@ -108,7 +108,8 @@ static void logarithm_grad(lowering *l, int kind) {
 }
 
 static void sigmoid(lowering *l, int kind) {
-  give_result(l, 0, emit_scaled(l, emit_map(l, kind, emit_scaled(l, tensor_operand(l, 0), 0.5, 0)), 0.5, 0.5));
+  give_result(l, 0,
+              emit_scaled(l, emit_map(l, kind, emit_scaled(l, tensor_operand(l, 0), 0.5, 0)), 0.5, 0.5));
 }
 
 static void sigmoid_grad(lowering *l, int kind) {
@@ -165,7 +166,9 @@ static void triangle(lowering *l, int sign) {
   int64_t rows = t->dims[axis_of(l, -2, t->rank)];
   int row = emit_reshape(l, emit_positions(l, rows), &(type){.rank = 2, .dims = {rows, 1}});
   int offset = emit_binary(l, OP_SUB, emit_positions(l, t->dims[t->rank - 1]), row);
-  give_result(l, 0, emit_where_positive(l, emit_scaled(l, offset, sign, 1 - sign * number_attr(l, "diagonal", 0)), x));
+  give_result(
+      l, 0,
+      emit_where_positive(l, emit_scaled(l, offset, sign, 1 - sign * number_attr(l, "diagonal", 0)), x));
 }
 
 /* x's shape with 1 along the axes that the operand `which` names; none names all. */

@@ -149,7 +149,7 @@ void overwrite(lowering *l, lowered *x, int v) {
 }
 
 int emit_op(lowering *l, op_kind kind, const int *args, int arg_count, const attr *attrs, int attr_count,
-         const type *given) {
+            const type *given) {
   op header = op_like(kind, &l->place);
   if (attr_count) header.attrs = arena_copy(l->out->store, attrs, (size_t)attr_count, sizeof *attrs);
   header.attr_count = (uint16_t)attr_count;

@@ -71,8 +71,8 @@ static void transpose(lowering *l, int undoes) {
     perm[undoes ? axis : i] = undoes ? i : axis;
   }
   give_result(l, 0,
-       emit_op(l, OP_TRANSPOSE, VALUES(tensor_operand(l, 0)),
-            SETTINGS(attr_ints(l->out->store, "perm", perm, count)), NULL));
+              emit_op(l, OP_TRANSPOSE, VALUES(tensor_operand(l, 0)),
+                      SETTINGS(attr_ints(l->out->store, "perm", perm, count)), NULL));
 }
 
 static lowered **give_vector(lowering *l, int count) {
@@ -210,7 +210,7 @@ static void slice_grad(lowering *l, int first) {
   for (int i = 0; i < w.count; i++) {
     w.shape.dims[w.axes[i]] = operand_type(l, 0)->dims[w.axes[i]];
     dy = emit_op(l, OP_PAD, VALUES(dy), SETTINGS(attr_int("axis", w.axes[i]), attr_int("start", w.starts[i])),
-              &w.shape);
+                 &w.shape);
   }
   give_result(l, 0, dy);
 }

@@ -55,8 +55,9 @@ static void sgd(lowering *l, int kind) { update(l, kind, (update_operands){2, 1,
 
 static void momentum(lowering *l, int kind) {
   if (number_attr(l, "use_nesterov", 0) != 0) cannot_lower(l, "use_nesterov is true");
-  double decay =
-      op_string_is(l->op, "regularization_method", "l2_decay") ? number_attr(l, "regularization_coeff", 0) : 0;
+  double decay = op_string_is(l->op, "regularization_method", "l2_decay")
+                     ? number_attr(l, "regularization_coeff", 0)
+                     : 0;
   update(l, kind, (update_operands){1, 3, 2, 1}, 1,
          SETTINGS(attr_float("momentum", number_attr(l, "mu", 0)), attr_float("weight_decay", decay)));
 }

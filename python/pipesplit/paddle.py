@@ -1,0 +1,235 @@
+"""pipesplit in place of Paddle's pipeline passes.
+
+Importing this module registers a pass `pipesplit_NAME` beside each `pipeline_scheduler_NAME`, with the same
+attributes and the same result. It needs Paddle, and the `pipesplit` program: on the path, or named by the
+environment variable PIPESPLIT_PROGRAM.
+
+Paddle's JSON drops what pipelines need and Paddle cannot load text. So the program goes to pipesplit as
+printed text, and the sub-programs are rebuilt here from the original's ops.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.base import core
+from paddle.base.libpaddle import pir
+from paddle.distributed.passes.pass_base import PassBase, register_pass
+from paddle.distributed.passes.pass_utils import set_skip_gc_vars
+
+__all__ = ["SCHEDULES", "PipesplitError", "apply_pass", "rebuild", "replace_paddle_passes", "split"]
+
+SCHEDULES = ("1F1B", "FThenB", "Eager1F1B", "VPP", "ZBH1", "ZBVPP")
+
+_Json = dict[str, Any]
+_OP_LINE = re.compile(r'^    \([^)]*\) = "(.*)$', re.MULTILINE)
+_STRING = r'"(?:\\"|[^"])*"'
+_SET_BY_SPLIT = re.compile(
+    r"[{,](op_role|dynamic_shape|use_calc_stream|scheduling_priority|execution_stream|force_record_event"
+    rf"|event_to_record|events_to_wait):({_STRING}|\[(?:{_STRING},?)*\]|[-\w]+)"
+)
+
+
+class PipesplitError(RuntimeError):
+    """pipesplit refused the program. The message is its own."""
+
+
+def _find_program() -> str:
+    found = os.environ.get("PIPESPLIT_PROGRAM") or shutil.which("pipesplit")
+    if not found:
+        raise PipesplitError("the pipesplit program is not on the path; set PIPESPLIT_PROGRAM to it")
+    return found
+
+
+def _flags(schedule: str, attrs: Mapping[str, Any]) -> list[str]:
+    flags = [
+        f"--schedule={schedule}",
+        f"--stage={attrs.get('pp_stage') or 0}",
+        f"--pp={attrs.get('pp_degree') or 1}",
+        f"--micro-batches={attrs.get('num_micro_batches') or 1}",
+    ]
+    if schedule.upper() in ("VPP", "ZBVPP") and attrs.get("vpp_degree"):
+        flags.append(f"--chunks={attrs['vpp_degree']}")
+    if schedule.upper() == "VPP" and attrs.get("split_backward"):
+        flags.append("--split-backward")
+    for key in ("cut_forward", "cut_backward"):
+        if cuts := attrs.get(key):
+            positions = cuts if isinstance(cuts, str) else ",".join(map(str, cuts))
+            flags.append(f"--{key.replace('_', '-')}={positions}")
+    return flags
+
+
+def split(program: Any, schedule: str, attrs: Mapping[str, Any]) -> _Json:
+    """pipesplit's plan for one rank's program. Saved as JSON, it is what `pipesplit verify` takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "program.txt").write_text(str(program), encoding="utf-8")
+        command = [os.path.abspath(_find_program()), "split", "program.txt", *_flags(schedule, attrs)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise PipesplitError(done.stderr.strip() or f"pipesplit ended with status {done.returncode}")
+    if done.stderr:
+        warnings.warn(done.stderr.strip(), stacklevel=2)
+    plan: _Json = json.loads(done.stdout)
+    return plan
+
+
+def _current_place() -> Any:
+    device = paddle.framework._current_expected_place_()
+    if isinstance(device, paddle.framework.CUDAPlace):
+        device = paddle.framework.CUDAPlace(paddle.distributed.ParallelEnv().dev_id)
+    place = paddle.base.libpaddle.Place()
+    place.set_place(device)
+    return place
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1].replace('\\"', '"')
+
+
+def _set_attributes(op: Any, line: str) -> None:
+    """Carries over what splitting may have set: the role, the stream and the events."""
+    for key, text in _SET_BY_SPLIT.findall(line):
+        if text.startswith('"'):
+            op.set_str_attr(key, _unquote(text))
+        elif text.startswith("["):
+            op.set_str_array_attr(key, [_unquote(item) for item in re.findall(_STRING, text)])
+        elif text in ("true", "false"):
+            op.set_bool_attr(key, text == "true")
+        elif key == "scheduling_priority":
+            op.set_scheduling_priority(int(text))
+        else:
+            op.set_int_attr(key, int(text))
+
+
+class _Rebuilder:
+    def __init__(self, program: Any) -> None:
+        self.program = program
+        self.ops = program.global_block().ops
+        self.place = _current_place()
+        self.named = dict(program.global_block().kwargs())
+        self.keeps = set()
+        for index, op in enumerate(self.ops):
+            if op.name() in ("pd_op.data", "builtin.parameter"):
+                self.named.setdefault(op.result(0).name, op.result(0))
+            elif op.name() == "builtin.shadow_output":
+                self.named.setdefault(op.str_attr("output_name"), op.operand_source(0))
+                self.keeps.add(index)
+
+    def value(self, name: str) -> Any:
+        if name in self.named:
+            return self.named[name]
+        words = name.split("_")  # var_{op index}_{op name}_{result index}
+        return self.ops[int(words[1])].result(int(words[-1]))
+
+    def build(self, described: _Json) -> Any:
+        built, mapping = paddle.static.Program(), pir.IrMapping()
+        built.set_parameters_from(self.program)
+        for name in described["inputs"]:
+            source = self.value(name)
+            taken = built.global_block().add_kwarg(name, source.type())
+            taken.place_attr = self.place
+            taken.persistable = source.persistable
+            mapping.add(source, taken)
+        with paddle.static.program_guard(built):
+            self._add_ops(described, mapping)
+        return built
+
+    def _add_ops(self, described: _Json, mapping: Any) -> None:
+        """The text has the source ops in order, and after some of them a shadow_output that is new."""
+        waiting = described["source_ops"][::-1]
+        whole = pir.CloneOptions(True, True, True)
+        for line in _OP_LINE.finditer(described["text"]):
+            kept = re.match(rf'builtin\.shadow_output".*[{{,]output_name:({_STRING})', line[1])
+            name = _unquote(kept[1]) if kept else None
+            is_source = waiting and waiting[-1] in self.keeps
+            if name is not None and not (is_source and self.ops[waiting[-1]].str_attr("output_name") == name):
+                paddle._C_ops.set_persistable_value(mapping.look_up(self.value(name)), name)
+                continue
+            source = self.ops[waiting.pop()]
+            op = source.clone(mapping, whole)
+            _set_attributes(op, line[1])
+            for result, printed in enumerate(line[0][: line[0].index(")")].split(",")):
+                if printed.endswith("_unwanted"):
+                    _drop_result(op, result)
+
+
+def _drop_result(op: Any, result: int) -> None:
+    """Paddle's gradient kernels skip a result that has no type."""
+    op.result(result).set_type(paddle.pir.fake_value().type())
+
+
+def _job_type(plan: _Json, entry: _Json) -> str:
+    if entry["type"] == "opt":
+        return "optimizer"
+    chunked = plan["schedule"] in ("interleaved", "zbvpp")
+    kind, bracket, piece = entry["type"].partition("(")
+    return f"{kind}{entry['stage'] // plan['layout']['pp'] if chunked else ''}{bracket}{piece}"
+
+
+class _JobUnderAlias:
+    """Paddle's search for what a job must keep asserts that jobs of some types keep nothing, which need not
+    hold for a program without gradient merge. Under another name they are treated like the rest."""
+
+    def __init__(self, job: Any) -> None:
+        self._job = job
+        self.micro_batch_id = job.micro_batch_id
+        self.set_skip_gc_vars = job.set_skip_gc_vars
+
+    def type(self) -> str:
+        return f"_{self._job.type()}"
+
+
+def rebuild(program: Any, plan: _Json) -> Any:
+    """Paddle's Plan for the one that `split` gave for this program."""
+    rebuilder = _Rebuilder(program)
+    programs = {_job_type(plan, described): rebuilder.build(described) for described in plan["programs"]}
+    jobs = []
+    for entry in plan["ranks"][0]["jobs"]:
+        jobs.append(core.Job(_job_type(plan, entry)))
+        jobs[-1].set_micro_batch_id(entry["micro_batch_id"])
+    aliases = [f"_{name}" for name in programs]
+    set_skip_gc_vars(plan["micro_batches"], aliases, list(programs.values()), list(map(_JobUnderAlias, jobs)))
+    return core.Plan(jobs, programs)
+
+
+def apply_pass(
+    main_program: Any, startup_program: Any, pass_name: str, pass_attr: Mapping[str, Any] | None = None
+) -> Any:
+    """As paddle.distributed.passes.pipeline_scheduler_pass.apply_pass. Neither program is changed."""
+    return rebuild(main_program, split(main_program, pass_name, pass_attr or {}))
+
+
+class _Pass(PassBase):  # type: ignore[misc]
+    schedule: str
+
+    def _check_self(self) -> bool:
+        return True
+
+    def _check_conflict(self, other_pass: Any) -> bool:
+        return True
+
+    def _apply_single_impl(self, main_program: Any, startup_program: Any, context: Any) -> None:
+        context.set_attr("plan", apply_pass(main_program, startup_program, self.schedule, self._attrs))
+
+
+def _register(prefix: str) -> None:
+    for schedule in SCHEDULES:
+        register_pass(prefix + schedule)(type(f"Pipesplit{schedule}Pass", (_Pass,), {"schedule": schedule}))
+
+
+def replace_paddle_passes() -> None:
+    """Takes over Paddle's own names too, for code that picks the pass itself, as auto parallel does."""
+    _register("pipeline_scheduler_")
+
+
+_register("pipesplit_")
