@@ -51,6 +51,8 @@ module *builder_finish(paddle_builder *b) {
   module *m = b->scope->m;
   arena_free(b->scratch);
   settle_other_roles(m);
+  for (int i = 1; i < m->op_count; i++)
+    if (paddle_hides_attrs(&m->ops[i])) m->ops[i].role = m->ops[i - 1].role;
   return m;
 }
 

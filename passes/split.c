@@ -143,8 +143,10 @@ static void add_op(splitter *s, sub_program *program, int i, int outside_users) 
     header.stage = NO_STAGE;
   }
   module_copy_op(body, s->m, &header, s->map);
-  for (int v = header.first_result; v < header.first_result + header.result_count; v++)
+  for (int k = 0; k < header.result_count; k++) { /* Paddle keeps the last result first */
+    int v = header.first_result + (module_is_native(body) ? k : header.result_count - 1 - k);
     if ((s->users[v] & outside_users) && !s->kept[v]) s->m->dialect->add_keep(body, s->map[v], name_of(s, v));
+  }
 }
 
 static int first_op_of(const splitter *s, int stage, job_type type) {

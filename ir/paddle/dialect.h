@@ -70,6 +70,11 @@ typedef struct paddle_op {
 
 const paddle_op *paddle_details(const op *o);
 static inline int paddle_operand_count(const op *o) { return o->arg_count - paddle_details(o)->captures; }
+/* Paddle prints no attributes for a loop. Its role and chunk are those of the op before it, which as a rule
+ * makes its condition. */
+static inline bool paddle_hides_attrs(const op *o) {
+  return paddle_details(o)->form == PADDLE_LOOP && !o->attr_count;
+}
 /* An op that stands for a value from outside its block. */
 op paddle_input(arena *store, paddle_op details);
 static inline bool paddle_is_input(const op *o) { return paddle_details(o)->form >= PADDLE_KEYWORD; }

@@ -150,7 +150,7 @@ static void print_op(const block_printer *p, const op *o) {
   if (!details->bare_name) write_text(p->out, "\"");
   if (details->id) write_format(p->out, " %s", details->id);
   print_operands(p, o);
-  if (!details->no_attributes || o->attr_count || paddle_role_is_new(o)) print_attrs(p, o);
+  if (!details->no_attributes || o->attr_count) print_attrs(p, o);
   print_signature(p, o);
   print_regions(p, o);
   write_text(p->out, "\n");

@@ -21,7 +21,7 @@ static int *read_stated(arena *a, const module *m, const role *roles, int chunks
     if (chunk >= chunks && roles[i] != ROLE_OPTIMIZE)
       fail_at(a->context, op_location(m, &m->ops[i]), "%s has chunk_id %lld, but --chunks is %d",
               m->ops[i].name, (long long)chunk, chunks);
-    if (chunk < chunks) stated[i] = (int)chunk;
+    if (chunk < chunks) stated[i] = i && paddle_hides_attrs(&m->ops[i]) ? stated[i - 1] : (int)chunk;
   }
   return stated;
 }
