@@ -72,7 +72,9 @@ static void check_counts(const shape_call *call, int result_count) {
     refuse(call, "its result type must be given, as in ': f32[2, 3]'");
 }
 
+/* An own_part is a copy that nothing else has seen: a sharded optimizer updates it, and then gathers it. */
 static void check_written(const shape_call *call, int v) {
+  if ((call->op->traits & TRAIT_UPDATES) && value_op(call->m, v)->kind == OP_OWN_PART) return;
   if (!call->m->dialect->persists(call->m, v))
     refuse(call, "it writes %%%s in place, which must be a param or a state", call->m->values[v].name);
 }

@@ -91,7 +91,7 @@ typedef enum op_kind {
   OP_ALL_GATHER,     /* (x) : T              part r is rank r's x */
   OP_REDUCE_SCATTER, /* (x) : T              this rank's part of the ranks' sum */
   OP_ALL_TO_ALL,     /* (x) : T              part r is this rank's part of rank r's x */
-  OP_SUM_REPLICAS,   /* (state[, part])      starts an all-reduce in place, or a reduce-scatter into `part` */
+  OP_SUM_REPLICAS,   /* (state)              starts an all-reduce in place; with `scatter`, of its own part */
   OP_OWN_PART,       /* (x) : T              this rank's part of each of x's `runs` stretches */
   OP_FIRST_ONLY,     /* (x)                  x on the first rank, and zeros on the others */
   OP_PACK_SHARD,     /* (x)                  a shard of `size` along `axis` without its padding, then zeros */

@@ -78,8 +78,8 @@ void shape_of_all_to_all(shape_call *call) {
 }
 
 void shape_of_sum_replicas(shape_call *call) {
-  for (int i = 0; i < call->arg_count; i++) need_float(call, i, 0);
-  if (call->arg_count == 2) need_parts(call, operand(call, 0), operand(call, 1), op_line(call->op).ranks);
+  const type *x = need_float(call, 0, 0);
+  if (op_bool(call->op, "scatter")) need_multiple(call, x, "ranks");
 }
 
 void shape_of_short_shard(shape_call *call) {

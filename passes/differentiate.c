@@ -44,8 +44,8 @@ static void accumulate(backward_pass *b, int parameter, op header, const int *ar
   build_value(b->m, header, all, arg_count + 1, NULL, NULL);
   sum->accumulators =
       arena_grow(b->scratch, sum->accumulators, (size_t)sum->count, sizeof *sum->accumulators);
-  sum->accumulators[sum->count++] =
-      sum_over_replicas(b->m, &b->forward, all[arg_count], parameter, b->layout);
+  sum->accumulators[sum->count++] = all[arg_count];
+  sum_over_replicas(b->m, &b->forward, all[arg_count], parameter, b->layout);
 }
 
 static void add_to_sum(backward_pass *b, int v, int g) {

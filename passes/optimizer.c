@@ -59,19 +59,35 @@ static int sum_accumulators(const optimizer *o, int p) {
   return total;
 }
 
+static bool in_parts(const optimizer *o, int p) {
+  return updates_in_parts(o->m, o->gradients[p].parameter, o->layout);
+}
+
 static bool is_divided(const optimizer *o, int p, grid_axis axis) {
-  return declared_spread(value_op(o->m, o->gradients[p].accumulators[0]), axis) >= 0;
+  return declared_spread(value_op(o->m, o->gradients[p].parameter), axis) >= 0 ||
+         (axis == AXIS_DP && in_parts(o, p));
 }
 
 static op across(const optimizer *o, op_kind kind, op like, grid_axis axis) {
   return op_across(o->m->store, kind, &like, layout_line(o->layout, axis));
 }
 
+/* What this replica updates of `v`, which has the parameter's type. Each use takes its own short-lived copy.
+ */
+static int own_rows(const optimizer *o, int p, int v, const char *suffix) {
+  if (!in_parts(o, p)) return v;
+  int axis;
+  type rows = own_rows_type(o->m, o->gradients[p].parameter, o->layout, &axis);
+  return build_value(o->m, across(o, OP_OWN_PART, for_parameter(o, p, op_blank(OP_OWN_PART)), AXIS_DP),
+                     VALUES(v), name_for(o, p, suffix), &rows);
+}
+
 /* The squares are summed along each axis that divides any gradient, so one that it does not divide counts on
  * the first rank alone. */
 static int add_square(const optimizer *o, int p) {
   op header = for_parameter(o, p, op_blank(OP_SQUARE_SUM));
-  int square = build_value(o->m, header, VALUES(o->totals[p]), name_for(o, p, "square"), NULL);
+  int gradient = own_rows(o, p, o->totals[p], "measured");
+  int square = build_value(o->m, header, VALUES(gradient), name_for(o, p, "square"), NULL);
   for (grid_axis axis = 0; axis < GRID_AXES; axis++)
     if (o->divides[axis] && !is_divided(o, p, axis))
       square = build_value(o->m, across(o, OP_FIRST_ONLY, header, axis), VALUES(square),
@@ -117,28 +133,31 @@ static int add_scale(const optimizer *o, int tally) {
 }
 
 static int add_state(const optimizer *o, int p, const char *suffix) {
-  op like = for_parameter(o, p, op_blank(OP_STATE));
-  return add_update_state(o->m, &like, o->gradients[p].parameter, o->layout, name_for(o, p, suffix));
+  int parameter = o->gradients[p].parameter, axis;
+  op state = for_parameter(o, p, op_blank(OP_STATE));
+  type t = *value_type(o->m, parameter);
+  declare_like(o->m->store, &state, value_op(o->m, parameter));
+  if (in_parts(o, p)) {
+    t = own_rows_type(o->m, parameter, o->layout, &axis);
+    declare_spread(o->m->store, &state, value_type(o->m, parameter), AXIS_DP, axis);
+  }
+  return build_value(o->m, state, NULL, 0, name_for(o, p, suffix), &t);
 }
 
-/* Sets `to` from `from`, of which one is this replica's part of the other. */
-static void assign_across(const optimizer *o, int p, op_kind kind, int to, int from, const char *suffix) {
+static void gather_rows(const optimizer *o, int p, int rows) {
+  int parameter = o->gradients[p].parameter;
   op assign = for_parameter(o, p, op_blank(OP_ASSIGN));
-  int moved = build_value(o->m, across(o, kind, assign, AXIS_DP), VALUES(from), name_for(o, p, suffix),
-                          value_type(o->m, to));
-  build_value(o->m, assign, VALUES(to, moved), NULL, NULL);
+  int all = build_value(o->m, across(o, OP_ALL_GATHER, assign, AXIS_DP), VALUES(rows),
+                        name_for(o, p, "gathered"), value_type(o->m, parameter));
+  build_value(o->m, assign, VALUES(parameter, all), NULL, NULL);
 }
 
 static void add_update(const optimizer *o, int p, op header, int scale, int rate) {
   int parameter = o->gradients[p].parameter;
   const attr *own_decay = op_attr(value_op(o->m, parameter), "weight_decay");
   if (own_decay) op_set_attr(o->m->store, &header, *own_decay);
-  int args[6] = {parameter, o->totals[p], scale, rate}, count = 4;
-  bool in_parts = updates_in_parts(o->m, parameter, o->layout);
-  if (in_parts) {
-    args[0] = add_state(o, p, "rows");
-    assign_across(o, p, OP_OWN_PART, args[0], parameter, "old_rows");
-  }
+  int weights = own_rows(o, p, parameter, "rows"), gradient = own_rows(o, p, o->totals[p], "own_total");
+  int args[6] = {weights, gradient, scale, rate}, count = 4;
   if (header.kind == OP_ADAMW) {
     args[count++] = add_state(o, p, "mean");
     args[count++] = add_state(o, p, "variance");
@@ -146,7 +165,7 @@ static void add_update(const optimizer *o, int p, op header, int scale, int rate
     args[count++] = add_state(o, p, "velocity");
   }
   build_value(o->m, for_parameter(o, p, header), args, count, NULL, NULL);
-  if (in_parts) assign_across(o, p, OP_ALL_GATHER, parameter, args[0], "new_rows");
+  if (in_parts(o, p)) gather_rows(o, p, weights);
 }
 
 void add_optimizer(const backward_pass *b, const op *minimize, int tally, const parameter_gradient *gradients,

@@ -16,28 +16,20 @@ bool updates_in_parts(const module *m, int parameter, const ps_layout *layout) {
          declared_spread(declared, AXIS_DP) < 0 && !declared_is_padded(declared, t, layout->tp);
 }
 
-int add_update_state(module *m, const op *like, int parameter, const ps_layout *layout, const char *name) {
-  op state = op_like(OP_STATE, like);
-  type t = *value_type(m, parameter);
-  declare_like(m->store, &state, value_op(m, parameter));
-  if (updates_in_parts(m, parameter, layout)) {
-    int axis = row_axis(&t);
-    declare_spread(m->store, &state, &t, AXIS_DP, axis);
-    t.dims[axis] /= layout->dp;
-  }
-  return build_value(m, state, NULL, 0, name, &t);
+type own_rows_type(const module *m, int parameter, const ps_layout *layout, int *axis) {
+  type rows = *value_type(m, parameter);
+  *axis = row_axis(&rows);
+  rows.dims[*axis] /= layout->dp;
+  return rows;
 }
 
-int sum_over_replicas(module *m, const op *like, int accumulator, int parameter, const ps_layout *layout) {
+void sum_over_replicas(module *m, const op *like, int accumulator, int parameter, const ps_layout *layout) {
   /* An expert has met every replica's tokens already. */
-  if (layout->dp == 1 || declared_spread(value_op(m, accumulator), AXIS_DP) >= 0) return accumulator;
-  int args[2] = {accumulator}, count = 1;
+  if (layout->dp == 1 || declared_spread(value_op(m, accumulator), AXIS_DP) >= 0) return;
+  op header = op_across(m->store, OP_SUM_REPLICAS, like, layout_line(layout, AXIS_DP));
   if (parameter != NO_VALUE && updates_in_parts(m, parameter, layout))
-    args[count++] = add_update_state(m, like, parameter, layout,
-                                     arena_format(m->store, "%s@part", m->values[accumulator].name));
-  build_value(m, op_across(m->store, OP_SUM_REPLICAS, like, layout_line(layout, AXIS_DP)), args, count, NULL,
-              NULL);
-  return args[count - 1];
+    op_set_attr(m->store, &header, attr_bool("scatter", true));
+  build_value(m, header, VALUES(accumulator), NULL, NULL);
 }
 
 /* A gradient that the previous stage waits for goes first, since the two share the wire. */

@@ -56,37 +56,46 @@ static void divide_experts(const spreader *s, const op *o) {
       (whereabouts){NO_VALUE, build_value(s->out, header, NULL, 0, whole->name, &local), true, false};
 }
 
-/* Whether the argument has the result's experts and rows where it can be expected to, and nowhere else. */
-static bool suits_experts(const spreader *s, const shard_site *site, int k) {
-  const sharding_rule *rule = sharding_rule_of(site->op->kind);
-  const whereabouts *w = &s->values[op_args(s->m, site->op)[k]];
-  const type *t = arg_type(s->m, site->op, k), *result = result_type(s->m, site->op, 0);
-  for (int axis = 0; axis < 2 && axis < result->rank; axis++) {
-    int64_t label = rule->label(site, THE_RESULT, axis);
-    bool expected = axis == 0 ? !w->is_common : !w->is_common && !w->is_expert;
-    if (axis == 1 && site->result == SPREAD_WHOLE) break;
-    if (label == NO_LABEL || labelled_axis(site, k, label, -1) != (expected ? axis : -1)) return false;
-    if (expected && t->dims[axis] != result->dims[axis]) return false;
+/* The axis of argument k that becomes this axis of the result, or -1. */
+static int matching_axis(const spreader *s, const op *o, int k, int axis) {
+  shard_site site = {.source = s->m, .op = o, .line = s->line};
+  int64_t label = sharding_rule_of(o->kind)->label(&site, THE_RESULT, axis);
+  return label == NO_LABEL ? -1 : labelled_axis(&site, k, label, -1);
+}
+
+/* Whether all experts use the argument alike, so that each replica's own copy serves. */
+static bool serves_all(const spreader *s, const op *o, int k) {
+  return s->values[op_args(s->m, o)[k]].is_common && matching_axis(s, o, k, 0) < 0;
+}
+
+static bool brings_rows(const spreader *s, const op *o, int k) {
+  return !s->values[op_args(s->m, o)[k]].is_expert && !serves_all(s, o, k);
+}
+
+/* False for an op on parameters alone. */
+static bool has_rows(const spreader *s, const op *o) {
+  for (int k = 0; k < o->arg_count; k++)
+    if (brings_rows(s, o, k)) return true;
+  return false;
+}
+
+/* Each argument must have the experts on axis 0 and the rows on axis 1, or lack them. */
+static bool can_run_away(const spreader *s, const op *o) {
+  const sharding_rule *rule = sharding_rule_of(o->kind);
+  if (!rule->label || (rule->traits & RULE_SIZED) || !result_type(s->m, o, 0)->rank) return false;
+  bool rows = has_rows(s, o);
+  if (rows && result_type(s->m, o, 0)->rank < 2) return false;
+  for (int k = 0; k < o->arg_count; k++) {
+    if (!serves_all(s, o, k) && matching_axis(s, o, k, 0) != 0) return false;
+    if (rows && matching_axis(s, o, k, 1) != (brings_rows(s, o, k) ? 1 : -1)) return false;
   }
   return true;
 }
 
-/* `has_rows` is false for an op on parameters alone. */
-static bool can_run_away(const spreader *s, const op *o, bool has_rows) {
-  const sharding_rule *rule = sharding_rule_of(o->kind);
-  if (!rule->label || (rule->traits & RULE_SIZED) || result_type(s->m, o, 0)->rank < 1 + has_rows)
-    return false;
-  shard_site site = {.source = s->m, .op = o, .line = s->line, .result = has_rows ? 0 : SPREAD_WHOLE};
-  for (int k = 0; k < o->arg_count; k++)
-    if (!suits_experts(s, &site, k)) return false;
-  return true;
-}
-
-static void run_away(const spreader *s, const op *o, bool has_rows) {
+static void run_away(const spreader *s, const op *o) {
   int *args = arena_ints(s->scratch, (size_t)o->arg_count, NO_VALUE), v = o->first_result;
-  for (int k = 0; k < o->arg_count; k++)
-    args[k] = form_of(s, o, op_args(s->m, o)[k], !s->values[op_args(s->m, o)[k]].is_common);
-  s->values[v] = (whereabouts){NO_VALUE, NO_VALUE, !has_rows, false};
+  for (int k = 0; k < o->arg_count; k++) args[k] = form_of(s, o, op_args(s->m, o)[k], !serves_all(s, o, k));
+  s->values[v] = (whereabouts){NO_VALUE, NO_VALUE, !has_rows(s, o), false};
   type whole = all_rows(s, v), local = local_type(&whole, 0, s->line.ranks);
   s->values[v].away = build_value(s->out, *o, args, o->arg_count, away_name(s, v), &local);
 }
@@ -95,6 +104,12 @@ static void run_at_home(const spreader *s, const op *o) {
   bool common = o->kind != OP_INPUT && o->kind != OP_DROPOUT && o->kind != OP_OPAQUE;
   for (int k = 0; k < o->arg_count; k++) {
     int v = op_args(s->m, o)[k];
+    if (s->values[v].is_expert && o->kind == OP_REDISTRIBUTE)
+      fail_at(
+          s->scratch->context, op_location(s->m, o),
+          "--tp would have to move the experts of %%%s, which --dp has divided; mark all the parameters of "
+          "these experts {shard = 0}, or none",
+          s->m->values[v].name);
     if (s->values[v].is_expert)
       fail_at(s->scratch->context, op_location(s->m, o),
               "%s: %%%s is divided by experts among the %d replicas of --dp, so it may only meet "
@@ -111,16 +126,12 @@ static void run_at_home(const spreader *s, const op *o) {
 static bool holds_experts(const op *o) { return o->kind == OP_PARAM && op_bool(o, "experts"); }
 
 static void place_op(const spreader *s, const op *o) {
-  bool drawn_away = false, has_rows = false;
-  for (int k = 0; k < o->arg_count; k++) {
-    const whereabouts *w = &s->values[op_args(s->m, o)[k]];
-    drawn_away |= w->home == NO_VALUE;
-    has_rows |= !w->is_expert && !w->is_common;
-  }
+  bool drawn_away = false;
+  for (int k = 0; k < o->arg_count; k++) drawn_away |= s->values[op_args(s->m, o)[k]].home == NO_VALUE;
   if (holds_experts(o))
     divide_experts(s, o);
-  else if (drawn_away && can_run_away(s, o, has_rows))
-    run_away(s, o, has_rows);
+  else if (drawn_away && can_run_away(s, o))
+    run_away(s, o);
   else
     run_at_home(s, o);
 }

@@ -46,7 +46,7 @@ static void check_line(const mesh_check *c, const sub_program *program, const op
     refute_op(c, program, o,
               arena_format(c->scratch, "is for a group of %d, but the mesh has %s = %d", line.ranks,
                            grid_axis_name(line.axis), actual.ranks));
-  if ((o->kind == OP_SUM_REPLICAS) && (program->type != JOB_REDUCE_GRAD || line.axis != AXIS_DP))
+  if (o->kind == OP_SUM_REPLICAS && (program->type != JOB_REDUCE_GRAD || line.axis != AXIS_DP))
     refute_op(c, program, o, "belongs in reduce_grad, over dp");
 }
 
@@ -69,7 +69,7 @@ static const char *state_name(const module *m, int v) {
 static void note_sums(mesh_check *c, const sub_program *program) {
   const module *m = program->body;
   for (const op *o = m->ops; o != m->ops + m->op_count; o++) {
-    if (o->kind != OP_SUM_REPLICAS && o->kind != OP_TAKE && o->kind != OP_STATE)
+    if (o->kind != OP_SUM_REPLICAS && o->kind != OP_TAKE)
       refute_op(c, program, o, "would run while the sums are under way");
     for (int k = 0; k < o->arg_count; k++) {
       const char *name = state_name(m, op_args(m, o)[k]);

@@ -40,8 +40,8 @@ typedef struct collective {
   mesh_member *member;
   ps_group *group;
   operation operation; /* without its buffers */
-  int output;          /* which of the call's */
-  bool overlaps;       /* with the jobs before opt */
+  int64_t own_offset;  /* of the part that a reduce-scatter in place writes */
+  bool overlaps;       /* it works in place, beside the jobs before opt */
   const char *what;
 } collective;
 
@@ -49,7 +49,7 @@ static bool run_collective(const void *settings, const kernel_call *call) {
   const collective *c = settings;
   operation posted = c->operation;
   posted.input = call->data[0];
-  posted.output = call->data[c->output];
+  posted.output = c->overlaps ? (char *)call->data[0] + c->own_offset : call->data[1];
   ps_task *task = group_post(c->group, &posted, 1, c->what);
   if (c->overlaps)
     c->member->sums[c->member->sum_count++] = task;
@@ -68,7 +68,8 @@ void mesh_finish_sums(mesh_member *member) {
 static operation_kind operation_of(const op *o) {
   if (o->kind == OP_ALL_GATHER) return OPERATION_ALL_GATHER;
   if (o->kind == OP_ALL_TO_ALL) return OPERATION_ALL_TO_ALL;
-  return o->kind == OP_REDUCE_SCATTER || o->arg_count == 2 ? OPERATION_REDUCE_SCATTER : OPERATION_ALL_REDUCE;
+  return o->kind == OP_REDUCE_SCATTER || op_bool(o, "scatter") ? OPERATION_REDUCE_SCATTER
+                                                               : OPERATION_ALL_REDUCE;
 }
 
 static kernel prepare_collective(mesh_member *member, const module *m, const op *o) {
@@ -78,7 +79,7 @@ static kernel prepare_collective(mesh_member *member, const module *m, const op 
   collective c = {member,
                   member->lines[line.axis],
                   {.kind = operation_of(o), .dtype = x->type->dtype, .count = type_count(x->type)},
-                  o->arg_count + o->result_count - 1,
+                  op_bool(o, "scatter") ? type_bytes(x->type) / line.ranks * member->places[line.axis] : 0,
                   o->kind == OP_SUM_REPLICAS,
                   arena_format(a, "%%%s (%s)", x->name, describe_type(a, x->type))};
   if (c.operation.kind == OPERATION_REDUCE_SCATTER || c.operation.kind == OPERATION_ALL_TO_ALL)

@@ -1,5 +1,6 @@
 """Plans for meshes: which collectives they hold, where, and what the verifier makes of faulty ones."""
 
+import json
 import math
 import re
 import runpy
@@ -89,9 +90,13 @@ def test_reduce_grad_follows_a_stages_last_gradient_at_once(cli, schedule):
 
 
 def test_sharding_the_optimizer_saves_memory(cli):
-    whole, parts = (cli.json("split", GPT, "--dp", 8, *flag) for flag in ([], ["--shard-optimizer"]))
-    assert re.search(r"%wte@mean = state .* : f32\[32, 96\]", program_of(parts, 0, "opt")["text"])
-    assert parts["ranks"][0]["peak_bytes"] < whole["ranks"][0]["peak_bytes"]
+    whole, parts = (cli.json("split", GPT, "--dp", 2, *flag) for flag in ([], ["--shard-optimizer"]))
+    assert re.search(r"%wte@mean = state .* : f32\[128, 96\]", program_of(parts, 0, "opt")["text"])
+    parameters = sum(
+        math.prod(json.loads(shape)) for shape in re.findall(r"= param .*f32(.*)", GPT.read_text())
+    )
+    saved = whole["ranks"][0]["peak_bytes"] - parts["ranks"][0]["peak_bytes"]
+    assert saved == pytest.approx(4 * parameters, rel=0.01)  # half of each of AdamW's two moments
 
 
 def test_the_timeline_and_the_costs_show_collectives(cli):

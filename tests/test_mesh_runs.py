@@ -15,7 +15,8 @@ from random_programs import random_program
 from safetensors.numpy import load_file, save_file
 
 MOE = ROOT / "examples" / "moe.pir"
-SEEDS = range(300 if os.environ.get("PIPESPLIT_THOROUGH") else 24)
+THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
+SEEDS = range(300 if THOROUGH else 24)
 GPT_MESHES = [{"tp": 2}, {"pp": 2, "dp": 2, "tp": 2}]
 
 
@@ -35,7 +36,7 @@ def train(cli, program, *flags, batches=4, pp=1, dp=1, tp=1, mpi=False, env=None
     arguments = [program, *layout, *flags, "--steps", 3, "--threads", 1, "--save", "weights", "--json"]
     done = over_mpi(cli, pp * dp * tp, *arguments) if mpi else cli("run", *arguments, env=env)
     assert done.returncode == 0, done.stderr
-    losses = [json.loads(line)["loss"] for line in done.stdout.splitlines()]
+    losses = [json.loads(line).get("loss") or 0 for line in done.stdout.splitlines()]
     return {"losses": np.array(losses), **load_file(cli.folder / "weights")}
 
 
@@ -60,16 +61,36 @@ def test_replicas_match_pytorch(cli, case):
     check_case(cli, case, "--shard-optimizer", pp=4, dp=4)
 
 
-@pytest.mark.parametrize("case", shared_files("cases/*/"))
+@pytest.mark.parametrize("case", shared_files("cases/*/" if THOROUGH else "cases/tied/"))
 def test_replicas_match_pytorch_over_mpi(cli, case):
     assert_close(check_case(cli, case, dp=2, mpi=True), check_case(cli, case, dp=2), 0)
 
 
 @pytest.mark.parametrize("mesh", GPT_MESHES, ids=["tp", "all"])
-@pytest.mark.parametrize("mpi", [False, True], ids=["threads", "mpi"])
-@pytest.mark.parametrize("name", ["gpt", "gpt_fused_qkv"])
+@pytest.mark.parametrize(
+    ("name", "mpi"),
+    [("gpt", False), ("gpt", True), ("gpt_fused_qkv", False), *[("gpt_fused_qkv", True)] * THOROUGH],
+)
 def test_shards_match_pytorch(cli, name, mpi, mesh):
     check_case(cli, shared(f"cases/{name}"), mpi=mpi, **mesh)
+
+
+def test_a_stored_plan_runs_on_its_mesh(cli):
+    layout = ["--pp", 2, "--dp", 2, "--tp", 2, "--micro-batches", 2, "--shard-optimizer"]
+    cli("split", small_experts(cli), *layout, "-o", "plan.json")
+    flags = ["--data", "random", "--steps", 3]
+    assert cli.losses("plan.json", *flags) == cli.losses("moe.pir", *layout, *flags)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_an_id_in_the_padding_of_a_sharded_table_stops_every_rank(cli, device):
+    text = "%ids = input : i64[2]\n%table = param {shard = 0} : f32[5, 3]\n%y = embedding(%table, %ids)\noutput(%y)\n"
+    save_file({"ids": np.array([0, 4, 1, 5])}, cli.folder / "data")
+    flags = ["--dp", 2, "--tp", 2, "--data", "data", "--device", device]
+    message = cli.refuses(
+        "run", cli.write("p.pir", text), *flags, env=stand_in() if device == "cuda" else None
+    )
+    assert "holds the id 5, which is out of range: the table's rows are 0 to 4" in message
 
 
 def test_a_launch_must_match_the_mesh(cli):
@@ -100,7 +121,9 @@ def marked_at_random(text, dice, tp):
 def test_random_programs_on_random_meshes(cli, seed):
     dice = random.Random(seed)
     mesh = {"dp": dice.choice([1, 2]), "tp": dice.choice([2, 2, 3, 5])}
-    program = cli.write("p.pir", marked_at_random(random_program(seed), dice, mesh["tp"]))
+    program = cli.write(
+        "p.pir", marked_at_random(random_program(seed, trains=seed % 8 > 0), dice, mesh["tp"])
+    )
     flags = ["--data", "random", "--output", "outputs", *dice.choice([[], ["--shard-optimizer"]])]
     expected = train(cli, program, *flags) | load_file(cli.folder / "outputs")
     got = train(cli, program, *flags, **mesh) | load_file(cli.folder / "outputs")
@@ -184,7 +207,7 @@ def test_experts_on_the_gpu(cli):
 LAYER = """%x = param {std = 1.0} : f32[9, 5]
 %router = param {std = 1.0} : f32[4, 5]
 %w = param {std = 0.5, experts = true, shard = 0} : f32[4, 5, 5]
-%b = param {std = 0.5, experts = true} : f32[4, 1, 5]
+%b = param {std = 0.5, experts = true, shard = 0} : f32[4, 1, 5]
 %logits = linear(%x, %router)
 %scores = softmax(%logits)
 %gates, %slots = route(%scores) {top_k = 2, capacity = 4}
@@ -209,6 +232,11 @@ def layer_loss(x, router, w, b):
             if seated[e] <= 4:
                 y[token] += scores[token, e] * np.tanh(scores[token, e] * x[token] @ w[e] + b[e, 0])
     return (y * y).sum()
+
+
+def test_experts_that_tp_divides_need_the_mark_on_every_parameter(cli):
+    source = cli.write("p.pir", LAYER.replace(", shard = 0} : f32[4, 1", "} : f32[4, 1"))
+    assert "experts of %b, which --dp has divided" in cli.refuses("split", source, "--dp", 2, "--tp", 2)
 
 
 @pytest.mark.parametrize("mesh", [[], ["--dp", 2, "--tp", 2]], ids=["alone", "mesh"])

@@ -13,7 +13,7 @@ static const char *describe_collectives(arena *a, const module *m) {
   for (const op *o = m->ops; o != m->ops + m->op_count; o++) {
     if (!op_is_collective(o)) continue;
     op_kind kind = o->kind != OP_SUM_REPLICAS ? o->kind
-                   : o->arg_count == 1        ? OP_ALL_REDUCE
+                   : !op_bool(o, "scatter")   ? OP_ALL_REDUCE
                                               : OP_REDUCE_SCATTER;
     counts[op_line(o).axis][kind - OP_ALL_REDUCE]++;
     bytes[op_line(o).axis][kind - OP_ALL_REDUCE] +=
