@@ -22,16 +22,19 @@ typedef struct nccl_transport {
   stream_transport base;
   pthread_mutex_t lock;             /* held round each use of a handle, since another thread may abort it */
   nccl_communicator *communicators; /* in the order they were made, which all ranks share */
-  char problem[200];
+  char problem[400];
 } nccl_transport;
 
 static nccl_transport *owner_of(const nccl_communicator *c) { return (nccl_transport *)c->base.transport; }
 
+static bool is_error(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
+
 static const char *describe(nccl_transport *t, ncclResult_t result) {
-  if (result == ncclSuccess || result == ncclInProgress) return NULL;
+  if (!is_error(result)) return NULL;
   if (t->base.aborted) return "the run has stopped";
   const char *detail = ncclGetLastError(NULL);
-  snprintf(t->problem, sizeof t->problem, "%s", detail && *detail ? detail : ncclGetErrorString(result));
+  snprintf(t->problem, sizeof t->problem, "%s%s%s", ncclGetErrorString(result), detail && *detail ? ": " : "",
+           detail ? detail : "");
   return t->problem;
 }
 
@@ -142,12 +145,12 @@ static ncclRedOp_t nccl_reduction(const operation *o) {
 static ncclResult_t add_all_to_all(const nccl_communicator *c, const operation *o, cudaStream_t stream) {
   ncclResult_t result = ncclSuccess;
   int64_t sent = 0, received = 0, size = dtype_size(o->dtype);
-  for (int peer = 0; peer < c->base.size && result == ncclSuccess; peer++) {
+  for (int peer = 0; peer < c->base.size && !is_error(result); peer++) {
     int64_t out = share_of(o, o->input_counts, peer), in = share_of(o, o->output_counts, peer);
     if (out)
       result =
           ncclSend((const char *)o->input + sent * size, out, nccl_type(o->dtype), peer, c->handle, stream);
-    if (in && result == ncclSuccess)
+    if (in && !is_error(result))
       result =
           ncclRecv((char *)o->output + received * size, in, nccl_type(o->dtype), peer, c->handle, stream);
     sent += out;
@@ -182,9 +185,9 @@ static ncclResult_t add_operation(const nccl_communicator *c, const operation *o
 static ncclResult_t add_group(const nccl_communicator *c, const operation *operations, int count) {
   ncclResult_t result = ncclGroupStart();
   if (result != ncclSuccess) return result;
-  for (int i = 0; i < count && result == ncclSuccess; i++) result = add_operation(c, &operations[i]);
+  for (int i = 0; i < count && !is_error(result); i++) result = add_operation(c, &operations[i]);
   ncclResult_t ended = ncclGroupEnd();
-  return result == ncclSuccess ? ended : result;
+  return is_error(result) ? result : ended;
 }
 
 static void issue(communicator *base, const operation *operations, int count) {

@@ -166,7 +166,8 @@ static ncclResult_t add(operation o, size_t count, ncclDataType_t element, ncclC
   o.count = (int64_t)count;
   o.dtype = dtype_of(element);
   exchange_add(group.operations, &o);
-  return ncclGroupEnd();
+  ncclGroupEnd();
+  return ncclInProgress; /* which any call on a non-blocking communicator may give, also inside a group */
 }
 
 ncclResult_t ncclSend(const void *input, size_t count, ncclDataType_t element, int peer, ncclComm_t comm,
