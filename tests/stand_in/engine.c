@@ -14,6 +14,7 @@ enum { STREAM_DEPTH = 1024, QUIET_MICROSECONDS = 2000, LONGEST_NAP = 1000, STEPS
 struct stream {
   work *first, *last;
   uint64_t added, wanted;
+  uint64_t owed; /* the position of its latest work that another process may be waiting for */
   _Atomic uint64_t done;
   uint64_t awaited;              /* the earliest position that a sleeping thread waits for; or 0 */
   _Atomic uint64_t dropped_from; /* the first position that an abort took away; or 0 */
@@ -67,7 +68,7 @@ static void sleep_until_news(long microseconds) {
 
 static bool any_stream_behind(bool what_is_wanted) {
   for (stream *s = streams; s; s = s->next)
-    if (s->done < (what_is_wanted ? s->wanted : s->added)) return true;
+    if (s->done < (what_is_wanted ? s->wanted : s->owed)) return true;
   return false;
 }
 
@@ -81,7 +82,7 @@ static void wait_for_demand(void) {
     }
     sleep_until_news(QUIET_MICROSECONDS);
     if (additions != before || any_stream_behind(true)) continue;
-    for (stream *s = streams; s; s = s->next) s->wanted = s->added;
+    for (stream *s = streams; s; s = s->next) s->wanted = s->owed;
   }
 }
 
@@ -171,18 +172,26 @@ static void wait_locked(mark m) {
   }
 }
 
-mark stream_add(stream *s, work *w) {
-  uint64_t added = stream_end(s).position;
-  if (added >= s->done + STREAM_DEPTH) mark_wait((mark){s, added - STREAM_DEPTH / 2});
-  return stream_add_at_once(s, w);
-}
-
-mark stream_add_at_once(stream *s, work *w) {
-  pthread_mutex_lock(&lock);
+/* With the lock held. */
+static mark append(stream *s, work *w) {
   *(s->first ? &s->last->next : &s->first) = w;
   s->last = w;
-  mark end = {s, ++s->added};
   additions++;
+  return (mark){s, ++s->added};
+}
+
+mark stream_add(stream *s, work *w) {
+  pthread_mutex_lock(&lock);
+  if (s->added - s->done >= STREAM_DEPTH) wait_locked((mark){s, s->added - STREAM_DEPTH / 2});
+  mark end = append(s, w);
+  pthread_mutex_unlock(&lock);
+  return end;
+}
+
+mark stream_add_for_peers(stream *s, work *w) {
+  pthread_mutex_lock(&lock);
+  mark end = append(s, w);
+  s->owed = end.position;
   if (idle) pthread_cond_signal(&news);
   idle = false;
   pthread_mutex_unlock(&lock);

@@ -1,9 +1,8 @@
-/* The stand-in's accelerator: streams and events, run by one thread as late and as far out of step as they
- * allow.
+/* The stand-in's accelerator: streams and events, which one thread runs as late as it can.
  *
- * Nothing runs until the host asks after it, or has launched nothing for a moment. Then the streams get
- * seeded priorities, and the first goes as far as it can. So work that no event orders runs in the wrong
- * order about every other time. $STAND_IN_SEED is the seed. */
+ * Nothing runs until the host asks after it, or has launched nothing for a moment while peers are waiting.
+ * Then the streams get seeded priorities, and the first goes as far as it can. So work that no event orders
+ * runs in the wrong order about every other time. $STAND_IN_SEED is the seed. */
 #ifndef TESTS_STAND_IN_ENGINE_H
 #define TESTS_STAND_IN_ENGINE_H
 
@@ -44,8 +43,8 @@ void stream_destroy(stream *s);
 stream *stream_of(void *handle);
 /* Blocks while the stream is full, as a real one does. */
 mark stream_add(stream *s, work *w);
-/* For what the real library launches from a thread of its own. */
-mark stream_add_at_once(stream *s, work *w);
+/* For work that other processes wait for. It never blocks. */
+mark stream_add_for_peers(stream *s, work *w);
 mark stream_end(stream *s);
 void stream_follow(stream *s, mark m);
 

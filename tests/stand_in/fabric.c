@@ -232,7 +232,7 @@ void exchange_submit(exchange *x, stream *s) {
   member *m = x->member;
   if (m->latest.stream && m->latest.stream != s) violation("one communicator was used on two streams");
   x->base = (work){.advance = advance_exchange, .release = release};
-  m->latest = stream_add_at_once(s, &x->base);
+  m->latest = stream_add_for_peers(s, &x->base);
 }
 
 void exchange_discard(exchange *x) {
