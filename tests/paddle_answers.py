@@ -8,6 +8,9 @@ import paddle_programs as programs
 from paddle.distributed.passes import PassContext, new_pass
 from paddle_support import FIXTURES, canonical
 
+# With threads, Paddle's executor now and then loses a gradient's addition, also in its own passes' plans.
+paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
+
 
 def attributes(pp, stage, micro_batches, chunks=None):
     attrs = {"pp_degree": pp, "pp_stage": stage, "num_micro_batches": micro_batches}

@@ -136,6 +136,7 @@ static void compare_not(lowering *l, int sign) {
 }
 
 static void logic(lowering *l, int kind) {
+  if (declared_type(l, 0)->dtype != DTYPE_BOOL) cannot_lower(l, "it works on the bits of integers");
   int a = emit_nonzero(l, tensor_operand(l, 0));
   int truth =
       kind == OP_SUB ? complement(l, a) : emit_binary(l, kind, a, emit_nonzero(l, tensor_operand(l, 1)));
@@ -248,6 +249,9 @@ const lowering_rule paddle_math_rules[] = {
     {"logical_and", logic, OP_MUL},
     {"logical_or", logic, OP_ADD},
     {"logical_not", logic, OP_SUB},
+    {"bitwise_and", logic, OP_MUL},
+    {"bitwise_or", logic, OP_ADD},
+    {"bitwise_not", logic, OP_SUB},
     {"where", choose, 0},
     {"where_grad", where_grad, 0},
     {"maximum", choose, 1},

@@ -41,6 +41,10 @@ void add_paddle_messages(pipeline *p);
 /* Paddle's VPP with split_backward, which it honours only for as many micro-batches as ranks. */
 void list_vpp_split_backward(pipeline *p);
 
+/* Moves jobs up in lists of forward, backward_b and backward_w on a V placement, until each rank takes a
+ * neighbour's messages in the order in which they are sent. */
+void receive_in_turn(pipeline *p);
+
 /* Hands out a stage's jobs of each kind in rising micro-batch order, and drops those past the last. */
 typedef struct stage_cursor {
   pipeline *pipeline;

@@ -19,9 +19,14 @@ static void list_zbvpp(pipeline *p) {
   p->jobs = search_from_scratch(p->arena, &request).order->jobs;
 }
 
+static void list_zbvpp_for_rings(pipeline *p) {
+  list_zbvpp(p);
+  receive_in_turn(p);
+}
+
 const named_schedule schedule_zbvpp = {.name = "zbvpp",
                                        .placement = PLACEMENT_V,
                                        .chunks = 2,
                                        .any_chunks = true,
                                        .list = list_zbvpp,
-                                       .list_as_paddle = list_zbvpp};
+                                       .list_as_paddle = list_zbvpp_for_rings};

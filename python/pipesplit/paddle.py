@@ -77,8 +77,9 @@ def split(program: Any, schedule: str, attrs: Mapping[str, Any]) -> _Json:
         done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         raise PipesplitError(done.stderr.strip() or f"pipesplit ended with status {done.returncode}")
-    if done.stderr:
-        warnings.warn(done.stderr.strip(), stacklevel=2)
+    for line in done.stderr.splitlines():
+        if "warning: " in line:
+            warnings.warn(line.partition("warning: ")[2], stacklevel=2)
     plan: _Json = json.loads(done.stdout)
     return plan
 
