@@ -15,6 +15,7 @@ enum {
   MAX_MESH_AXES = 16,
   MAX_MICRO_BATCHES = 1 << 16,
   MAX_STAGE_RUNS = 1 << 21, /* stages times micro-batches */
+  MAX_SEARCHED_CHUNKS = 64, /* for auto and zbvpp */
 };
 
 #define MAX_TEXT_BYTES ((INT64_C(1) << 31) - 16) /* a program, plan or other text file */

@@ -28,15 +28,14 @@ def random_problem(seed):
     }
 
 
-def least_makespan(problem):
-    """Needs highspy. Micro-batches are alike, so each kind of job takes them in rising order."""
+def least_makespan(problem, horizon):
+    """Needs highspy, and a `horizon` that some order meets. Each kind of job takes micro-batches in order."""
     import highspy
 
     model = highspy.Highs()
     for option, value in {"output_flag": False, "mip_rel_gap": 0, "mip_abs_gap": 0.9, "threads": 1}.items():
         model.setOptionValue(option, value)
     stages, batches, delay = range(problem["pp"]), range(problem["micro_batches"]), problem["transfer"]
-    horizon = len(batches) * sum(2 * delay + sum(problem[kind][s] for kind in KINDS) for s in stages)
     start = {job: model.addVariable(0, horizon) for job in itertools.product(stages, KINDS, batches)}
     end = {(s, kind, i): begins + problem[kind][s] for (s, kind, i), begins in start.items()}
     makespan = model.addIntegral(0, horizon)
@@ -62,6 +61,18 @@ def least_makespan(problem):
             for implied in (early, i + 1, late, j), (early, i, late, j - 1):
                 if implied in passes:
                     model.addConstr(passes[implied] >= chosen)
+        # Implied by the above, but it makes the proof quick: a job starts after all the work before it.
+        arrival = sum(problem["forward"][:s]) + s * delay
+        work = len(batches) * sum(problem[kind][s] for kind in KINDS)
+        for kind, i in itertools.product(KINDS, batches):
+            before = i * problem[kind][s]
+            for other, j in itertools.product([other for other in KINDS if other != kind], batches):
+                if KINDS.index(other) > KINDS.index(kind):
+                    before = before + problem[other][s] * passes.get((kind, i, other, j), 0)
+                else:
+                    before = before + problem[other][s] * (1 - passes.get((other, j, kind, i), 0))
+            model.addConstr(start[s, kind, i] - before >= arrival)
+            model.addConstr(makespan - start[s, kind, i] + before >= work)
         memory = {kind: problem["memory"][kind][s] for kind in KINDS}
         for i in batches[1:]:
             freed = sum(memory[kind] * passes["forward", i, kind, j] for kind in KINDS[1:] for j in range(i))

@@ -76,7 +76,7 @@ def test_idle_time_and_memory_are_the_published_ones(cli, name, idle, activation
 
 
 def test_messages_on_one_stream_take_turns(cli):
-    """Each forward takes 1 and each transfer 10, so three inputs arrive at 11, 21 and 31, not 11, 12 and 13."""
+    """With forwards of 1 and transfers of 10, inputs arrive at 11, 21 and 31, not at 11, 12 and 13."""
     costs = cli.write("costs.json", {"forward": 1, "backward_b": 1, "backward_w": 0, "transfer": 10})
     predicted = cli.json("schedule", *layout("gpipe", 2, 3), "--costs", costs)["predicted"]
     assert (predicted["makespan"], predicted["makespan_on_one_stream"]) == (28, 64)
@@ -153,7 +153,7 @@ def test_zbvpp_has_paddles_jobs_and_is_no_slower(cli):
         assert list(map(sorted, ours)) == list(map(sorted, theirs))
         plain = {"forward": 61, "backward_b": 72, "backward_w": 71}
         with_loss = {key: [time] * (size[0] * size[2] - 1) + [time + 34] for key, time in plain.items()}
-        for costs in [with_loss | {"transfer": 3}]:
+        for costs in with_loss | {"transfer": 3}, plain | {"transfer": 3}, UNIT_COSTS:
             assert (
                 replay(rows_of_paddle(ours, True), costs).makespan
                 <= replay(rows_of_paddle(theirs, True), costs).makespan
@@ -184,6 +184,7 @@ def test_zbh1_departs_from_paddle_only_in_its_weight_gradients(cli):
         (layout("dualpipev", 4, 7), 1, "needs 8 micro-batches or more"),
         (layout("zbv", 4000, 1), 1, "past the limit"),
         (layout("auto", 4000, 60000), 1, "past the limit"),
+        (layout("auto", 1, 2, 65), 1, "past the limit of 64"),
         (["--objective", "speed"], 2, "choose makespan or span"),
         (["--format", "yaml"], 2, "json, torch-csv or paddle"),
         (["--pp", 2, "--format", "paddle"], 2, "add --stage"),

@@ -4,19 +4,26 @@
 #include "passes/schedules/schedules.h"
 #include "passes/search/search.h"
 
-static void list_zbvpp(pipeline *p) {
-  enum { FORWARD = 61, BACKWARD_B = 72, BACKWARD_W = 71, LOSS = 34, TRANSFER = 3 };
+static search_request request_for(const pipeline *p, int loss_time) {
+  enum { FORWARD = 61, BACKWARD_B = 72, BACKWARD_W = 71, TRANSFER = 3 };
   stage_costs *costs = unit_costs(p->arena, p->stage_count);
   for (int stage = 0; stage < p->stage_count; stage++) {
-    int loss = stage == p->stage_count - 1 ? LOSS : 0;
+    int loss = stage == p->stage_count - 1 ? loss_time : 0;
     costs[stage].forward = FORWARD + loss;
     costs[stage].backward_b = BACKWARD_B + loss;
     costs[stage].backward_w = BACKWARD_W + loss;
     costs[stage].transfer = TRANSFER;
   }
   /* 1F1B's memory. Paddle sets no limit, but takes only as many micro-batches as this holds. */
-  search_request request = {p, costs, p->stage_count * costs->forward_memory, OBJECTIVE_MAKESPAN, 0.03};
-  p->jobs = search_from_scratch(p->arena, &request).order->jobs;
+  return (search_request){p, costs, p->stage_count * costs->forward_memory, OBJECTIVE_MAKESPAN, 0.03};
+}
+
+/* Paddle's slow last stage leaves the other ranks slack, in which a search would put jobs in any order. So
+ * that the result suits equal stages too, it starts from an order for those. */
+static void list_zbvpp(pipeline *p) {
+  enum { LOSS = 34 };
+  search_request equal = request_for(p, 0), paddles = request_for(p, LOSS);
+  p->jobs = search_from(p->arena, &paddles, search_from(p->arena, &equal, NULL).order).order->jobs;
 }
 
 static void list_zbvpp_for_rings(pipeline *p) {

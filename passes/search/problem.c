@@ -28,6 +28,10 @@ static void link_steps(search_problem *p) {
 
 search_problem *search_problem_new(arena *a, const search_request *request) {
   const pipeline *placed = request->placed;
+  if (placed->stage_count > MAX_SEARCHED_CHUNKS * placed->rank_count)
+    fail(a->context, PS_ERROR_INPUT,
+         "%d chunks are past the limit of %d for auto and zbvpp; interleaved takes any number",
+         placed->stage_count / placed->rank_count, MAX_SEARCHED_CHUNKS);
   search_problem *p = arena_alloc(a, 1, sizeof *p);
   *p = (search_problem){.request = request,
                         .rank_count = placed->rank_count,

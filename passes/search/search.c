@@ -7,7 +7,7 @@
 #include "passes/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
-enum { GREEDY_WORK = 1000000, ANNEALING_WORK = 4000000 };
+enum { GREEDY_WORK = 700000, ANNEALING_WORK = 3300000 };
 enum { FEWEST_SWEEPS = 8, SHORTEST_ROUND = 40, LONGEST_ROUND = 320, MOST_SWEEPS_PER_JOB = 200 };
 
 typedef struct search {
@@ -39,10 +39,8 @@ static void list_one_at_a_time(pipeline *p) {
   }
 }
 
-static void try_listing(search *s, void (*list)(pipeline *p)) {
+static void try_lists(search *s, const pipeline *lists) {
   arena *a = arena_new(s->arena);
-  pipeline *lists = pipeline_like(a, s->request->placed);
-  list(lists);
   const timeline *t = simulate(a, lists, s->request->costs);
   if (timeline_peak_memory(t) < s->result.least_memory) {
     s->result.least_memory = timeline_peak_memory(t);
@@ -56,21 +54,31 @@ static void try_listing(search *s, void (*list)(pipeline *p)) {
   arena_free(a);
 }
 
+static void try_listing(search *s, void (*list)(pipeline *p)) {
+  pipeline *lists = pipeline_like(arena_new(s->arena), s->request->placed);
+  list(lists);
+  try_lists(s, lists);
+  arena_free(lists->arena);
+}
+
 /* How far above the lower bound to aim, in average jobs. */
-static const double margins[] = {0, 0.25, 0.1, 0.5, 1, 2, 4};
+static const double margins[] = {0, 0.1, 0.25, 0.5, 1, 2, 4};
 enum { MARGIN_COUNT = sizeof margins / sizeof *margins };
 
 static aim aim_for(const search *s, int margin) {
   return (aim){s->goal, margins[margin] * s->problem->mean_time, s->best.time};
 }
 
-static void try_refills(search *s, const search_order *from) {
-  for (int margin = 0; margin < MARGIN_COUNT; margin++)
-    for (int halves = 2; halves > 0 && can_improve(s) && s->goal + aim_for(s, margin).margin < from->time;
-         halves--) {
-      refill_weights(s->arena, s->problem, from, aim_for(s, margin), halves / 2.0, &s->trial);
-      keep_if_better(s, &s->trial);
-    }
+/* Returns how many it tried. */
+static int try_refills(search *s, const search_order *from) {
+  int tried = 0;
+  for (; tried < 2 * MARGIN_COUNT && can_improve(s); tried++) {
+    aim aim = aim_for(s, tried / 2);
+    if (aim.target + aim.margin >= aim.useless) break;
+    refill_weights(s->arena, s->problem, from, aim, tried % 2 ? 0.5 : 1, &s->trial);
+    keep_if_better(s, &s->trial);
+  }
+  return tried;
 }
 
 /* The styles that most often win come first, and the depths that hold least memory. */
@@ -123,7 +131,7 @@ static void find_start(search *s, bool from_named) {
   for (const named_schedule *const *named = named_schedules; from_named && *named && can_improve(s); named++)
     if (schedule_suits(*named, s->request->placed)) try_listing(s, (*named)->list);
   search_order_copy(s->problem, &s->current, &s->best);
-  try_refills(s, &s->current);
+  if (from_named) try_refills(s, &s->current);
   try_greedy_rules(s);
   search_order_copy(s->problem, &s->current, &s->best);
 }
@@ -138,26 +146,26 @@ static void start_afresh(search *s, int attempt) {
 /* No one setting gets past every kind of local optimum. Large problems have work for only the first few
  * rounds, so those are short and gentle. Small ones go through the cycle many times, each from another greedy
  * order. */
-static void run_round(search *s) {
+static void run_round(search *s, int most_sweeps) {
   static const annealing cycle[] = {{.heat = 0.003, .softness = 0.1}, {.heat = 0.003, .softness = 0.3},
                                     {.heat = 0.003, .softness = 1},   {.heat = 0.1, .softness = 0.5},
                                     {.heat = 0.01, .softness = 2},    {.heat = 0.4, .softness = 0.5}};
   enum { CYCLE = sizeof cycle / sizeof *cycle };
   int round = s->rounds++;
   annealing how = cycle[round % CYCLE];
-  how.sweeps = min_int(min_int(SHORTEST_ROUND * (round + 1), LONGEST_ROUND), s->sweeps_left);
+  how.sweeps = min_int(min_int(SHORTEST_ROUND * (round + 1), LONGEST_ROUND), most_sweeps);
   how.seed = (uint64_t)round;
   if (s->current.time > s->best.time + s->problem->mean_time) s->current.time = INFINITY;
   if (round && round % CYCLE == 0 && s->sweeps_left > CYCLE * LONGEST_ROUND) start_afresh(s, round / CYCLE);
   if (s->current.time == INFINITY) search_order_copy(s->problem, &s->current, &s->best);
   anneal(s->arena, s->problem, how, s->goal, &s->current);
   keep_if_better(s, &s->current);
-  try_refills(s, &s->current);
-  s->sweeps_left -= how.sweeps;
+  s->sweeps_left -= how.sweeps + try_refills(s, &s->current) / 2; /* a refill is about half a sweep's work */
 }
 
 static void improve(search *s, int sweeps_to_keep) {
-  while (can_improve(s) && s->sweeps_left >= sweeps_to_keep + FEWEST_SWEEPS) run_round(s);
+  while (can_improve(s) && s->sweeps_left >= sweeps_to_keep + FEWEST_SWEEPS)
+    run_round(s, s->sweeps_left - sweeps_to_keep);
 }
 
 static search_result finish_search(arena *a, search *s) {
@@ -169,10 +177,13 @@ static search_result finish_search(arena *a, search *s) {
   return s->result;
 }
 
-search_result search_from_scratch(arena *a, const search_request *request) {
+search_result search_from(arena *a, const search_request *request, const pipeline *start) {
   arena *scratch = arena_new(a);
   search *s = search_new(scratch, request);
-  find_start(s, false);
+  if (start)
+    try_lists(s, start);
+  else
+    find_start(s, false);
   search_result result = finish_search(a, s);
   arena_free(scratch);
   return result;

@@ -26,8 +26,9 @@ typedef struct search_result {
 /* Never slower than a named schedule of the same placement that fits. */
 search_result search_schedule(arena *a, const search_request *request);
 
-/* The same with no named schedule to start from, for one that is itself found by searching. */
-search_result search_from_scratch(arena *a, const search_request *request);
+/* The same without the named schedules, for one that is itself found by searching. With `start`, an earlier
+ * result that fits, it changes only that order, and only as far as it gains by it. */
+search_result search_from(arena *a, const search_request *request, const pipeline *start);
 
 /* The best result of several requests, whose index goes to `chosen`; its lower bound holds for them all.
  * Where nothing fits, the one that needs least memory. Only the most promising request gets its whole effort.

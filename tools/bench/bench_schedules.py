@@ -1,0 +1,140 @@
+"""What `--schedule auto` gains: over the named schedules, and over published results."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+REFERENCE = Path(os.environ.get("PIPESPLIT_SHARED", ROOT.parent / "shared")) / "schedules"
+NAMED = {1: ["1f1b", "eager1f1b", "zbh1", "zbh2"], 2: ["interleaved", "zbv", "zbvpp", "dualpipev"]}
+Json = dict[str, Any]
+
+
+@dataclass
+class Result:
+    predicted: dict[str, float]
+    seconds: float
+
+    @property
+    def stream_cost(self) -> float:
+        return self.predicted["makespan_on_one_stream"] / self.predicted["makespan"] - 1
+
+
+def schedule(name: str, size: Json, chunks: int, costs: Json, objective: str = "makespan") -> Result | None:
+    """None where it does not fit. The seconds include the proof and the plan file."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "costs.json").write_text(json.dumps(costs))
+        flags = (
+            f"--schedule {name} --pp {size['pp']} --micro-batches {size['micro_batches']} --chunks {chunks}"
+        )
+        command = [str(ROOT / "build/pipesplit"), "schedule", *flags.split(), "--objective", objective]
+        start = time.perf_counter()
+        done = subprocess.run(
+            [*command, "--costs", "costs.json", "-o", "plan.json"], cwd=folder, capture_output=True, text=True
+        )
+        seconds = time.perf_counter() - start
+        if done.returncode and "memory limit" in done.stderr:
+            return None
+        done.check_returncode()
+        return Result(json.loads(Path(folder, "plan.json").read_text())["predicted"], seconds)
+
+
+def auto(size: Json, chunks: int, costs: Json, objective: str = "makespan") -> Result:
+    result = schedule("auto", size, chunks, costs, objective)
+    assert result
+    return result
+
+
+def print_header(*columns: str) -> None:
+    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+
+
+def unequal_stages() -> None:
+    print_header(
+        "ranks x micro-batches x chunks",
+        "best named that fits",
+        "auto against it",
+        "above the bound",
+        "on one stream",
+        "seconds",
+    )
+    for pp, micro_batches, chunks in (8, 24, 1), (8, 24, 2), (64, 512, 2):
+        size, times = (
+            {"pp": pp, "micro_batches": micro_batches},
+            [90 + 7 * stage % 20 for stage in range(pp * chunks)],
+        )
+        costs = {"forward": times, "backward_b": times, "backward_w": 70, "transfer": 6}
+        costs |= {
+            "memory": {"forward": 2, "backward_b": -1, "backward_w": -1},
+            "memory_limit": 2 * pp * chunks,
+        }
+        named = {name: schedule(name, size, chunks, costs) for name in NAMED[chunks]}
+        best, name = min((result.predicted["makespan"], name) for name, result in named.items() if result)
+        found = auto(size, chunks, costs)
+        makespan, bound = found.predicted["makespan"], found.predicted["lower_bound"]
+        print(
+            f"| {pp} x {micro_batches} x {chunks} | {name} | {makespan / best - 1:+.2%} "
+            f"| {makespan / bound - 1:.2%} | {found.stream_cost:+.2%} | {found.seconds:.2f} |"
+        )
+
+
+def zero_bubble() -> None:
+    settings = json.loads((REFERENCE / "zero_bubble.json").read_text())["settings"]
+    print_header(
+        "Zero Bubble scheduler",
+        "objective",
+        "ahead, level, behind",
+        "their worst gap to the bound",
+        "ours",
+        "on one stream, worst",
+        "seconds, worst",
+    )
+    for method in "ZB-1p", "ZB-2p", "ZB-V":
+        theirs = [next(result for result in s["results"] if result["method"] == method) for s in settings]
+        for objective in "makespan", "span":
+            ours = [
+                auto(s, t["chunks"], t["job"] | {"memory_limit": t["memory_limit"]}, objective)
+                for s, t in zip(settings, theirs, strict=True)
+            ]
+            rows = [
+                (o.predicted[objective], t[objective], t[f"{objective}_lower_bound"])
+                for o, t in zip(ours, theirs, strict=True)
+            ]
+            print(
+                f"| {method} | {objective} | {sum(o < t for o, t, _ in rows)}, "
+                f"{sum(o == t for o, t, _ in rows)}, {sum(o > t for o, t, _ in rows)} "
+                f"| {max(t / bound - 1 for _, t, bound in rows):.2%} "
+                f"| {max(o / bound - 1 for o, _, bound in rows):.2%} "
+                f"| {max(o.stream_cost for o in ours):+.2%} | {max(o.seconds for o in ours):.2f} |"
+            )
+
+
+def proved_optima() -> None:
+    problems = json.loads((REFERENCE / "optimal.json").read_text())["settings"]
+    print_header("small unequal problems", "optimal", "mean gap to the optimum")
+    for name, makespans in {
+        "Zero Bubble heuristic": [p["heuristic_makespan"] for p in problems],
+        "auto": [auto(p, 1, p).predicted["makespan"] for p in problems],
+    }.items():
+        gaps = [makespan / p["makespan"] - 1 for makespan, p in zip(makespans, problems, strict=True)]
+        print(f"| {name} | {gaps.count(0)} of {len(gaps)} | {statistics.mean(gaps):.1%} |")
+
+
+def main() -> None:
+    unequal_stages()
+    if not REFERENCE.exists():
+        print(f"\nNo reference data at {REFERENCE}, so no comparison with published results.")
+        return
+    for table in zero_bubble, proved_optima:
+        print()
+        table()
+
+
+if __name__ == "__main__":
+    main()
