@@ -42,7 +42,7 @@ static const char *hash_plan(arena *a, const ps_plan *plan) {
   write_bytes(out, (const char *)plan->stage_rank, (size_t)plan->stage_count * sizeof *plan->stage_rank);
   for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++) {
     for (const job *j = rank->jobs.items; j < rank->jobs.items + rank->jobs.count; j++)
-      write_bytes(out, (const char *)(int[]){j->type, j->stage, j->micro_batch}, 3 * sizeof(int));
+      write_bytes(out, (const char *)(int[]){j->type, j->stage, j->micro_batch, j->piece}, 4 * sizeof(int));
     for (int p = 0; p < rank->program_count; p++)
       rank->programs[p].body->dialect->print(out, rank->programs[p].body);
   }
@@ -227,6 +227,7 @@ void launch(arena *parent, const launch_request *request) {
   l.has_threads = strcmp(options.transport, "threads") == 0;
   meeting *m = l.has_threads ? meet_as_threads(a, &l, &options) : meet_as_process(a, &l, &options);
   world *w = world_new(a, &options, m, l.has_threads ? m->size : 1);
+  w->asked_to_end = request->asked_to_end;
   run_world(a, &l, w);
   fail_unless_ok(a->context, w->status);
   if (m->table->leave) m->table->leave(m);

@@ -29,6 +29,9 @@ typedef struct launch_request {
   const launch_setting *settings;
   int setting_count;
   const transport_table *transport; /* or NULL; used in place of the module that options.transport names */
+  /* Or NULL. Set by a signal that the body deals with itself. The launcher may have sent it because a rank
+   * died, so each rank then warns of any that do not answer. */
+  const volatile sig_atomic_t *asked_to_end;
   void (*body)(const launched_rank *self, void *user);
   void *user;
 } launch_request;

@@ -192,6 +192,7 @@ static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
                                         .interrupt = o->interrupt},
                             .device = setup.device,
                             .plan = plan,
+                            .asked_to_end = o->save_and_stop,
                             .body = run_rank,
                             .user = &setup};
   list_settings(a, &setup, &sources, &request);

@@ -105,8 +105,9 @@ static double serve(meeting *base) {
     query.length = read.length;
     answer_query(m, &query, read.from);
   }
+  int transfers = m->link.mpi->advance(m->link.session);
   if (served) return 0;
-  return m->link.mpi->state(m->link.session).transfers ? BUSY_PAUSE : IDLE_PAUSE;
+  return transfers ? BUSY_PAUSE : IDLE_PAUSE;
 }
 
 static void announce(meeting *base, const notice *n) {

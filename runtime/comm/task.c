@@ -102,7 +102,9 @@ static void retire_oldest(member *m) {
 
 void group_reserve(ps_group *group, int count) {
   member *m = group->member;
-  for (int i = count + (m->stream ? MOST_FINISHED : 0); i > 0; i--) add_task(m);
+  int missing = count + (m->stream ? MOST_FINISHED : 0);
+  for (const ps_task *task = m->spare; task; task = task->next) missing--;
+  for (; missing > 0; missing--) add_task(m);
 }
 
 static void copy_operations(ps_task *task, const operation *operations, int count) {
@@ -181,7 +183,7 @@ void group_barrier(ps_group *group) { group_run(group, &(operation){.kind = OPER
 void member_check_idle(member *m) {
   while (m->finished) retire_oldest(m);
   for (ps_task *task = m->tasks; task; task = task->next_of_all)
-    if (task->is_in_flight && poll_task(task, false, 0) != REQUEST_DONE)
+    if (task->is_in_flight && poll_task(task, false, WAIT_SLICE) != REQUEST_DONE)
       member_fail(m, PS_ERROR_USAGE, "rank %d returned with %s in flight; release each task first",
                   m->host.rank, operation_name(task->operations));
 }

@@ -34,7 +34,8 @@ typedef struct watch {
   watched_wait *waits; /* of each member */
   peer *peers;         /* each rank of the world */
   double beat_sent_at, beat_heard_at;
-  double roll_called_at; /* negative while there is no roll call */
+  double roll_called_at;  /* negative while there is no roll call */
+  double asked_to_end_at; /* likewise; infinite once that roll call is over */
 } watch;
 
 static bool is_local(const watch *v, int rank) {
@@ -121,11 +122,11 @@ static double longest_wait(watch *v, int *rank) {
 }
 
 /* Such as "rank 1, rank 3". Returns how many have not answered the roll call. */
-static int list_silent(watch *v, char *out, size_t room) {
+static int list_silent(const watch *v, double called_at, char *out, size_t room) {
   int count = 0;
   size_t used = 0;
   for (int r = 0; r < v->meeting->size; r++) {
-    bool is_silent = !is_local(v, r) && v->peers[r].heard_at <= v->roll_called_at;
+    bool is_silent = !is_local(v, r) && v->peers[r].heard_at <= called_at;
     if (is_silent && count++ < MOST_NAMED)
       used += (size_t)snprintf(out + used, room - used, "%srank %d", used ? ", " : "", r);
   }
@@ -182,7 +183,7 @@ static void look_for_faults(watch *v) {
     if (v->has_peers) announce_whereabouts(v, NOTICE_ROLL_CALL);
   }
   char names[256];
-  int silent = list_silent(v, names, sizeof names);
+  int silent = list_silent(v, v->roll_called_at, names, sizeof names);
   bool is_over = v->now - v->roll_called_at >= length;
   if (silent && is_over)
     stop_with(w, interrupted ? PS_ERROR_RUN : PS_ERROR_TIMEOUT, "%s %s died or been stopped: no answer %s",
@@ -194,6 +195,25 @@ static void look_for_faults(watch *v) {
     blame_living(v, waiter);
   else if (is_over)
     v->roll_called_at = -1;
+}
+
+/* It only warns: a rank that is merely late must not cost the others what they were asked to save. */
+static void look_after_request_to_end(watch *v) {
+  world *w = v->world;
+  if (!v->has_peers || !w->asked_to_end || !*w->asked_to_end) return;
+  if (v->asked_to_end_at < 0) {
+    v->asked_to_end_at = v->now;
+    announce_whereabouts(v, NOTICE_ROLL_CALL);
+  }
+  if (v->now - v->asked_to_end_at < HURRIED_ROLL_CALL) return;
+  char names[256];
+  pthread_mutex_lock(&w->report_lock);
+  if (list_silent(v, v->asked_to_end_at, names, sizeof names))
+    notify(w->context, PS_WARNING, (location){0},
+           "%s may have died or been stopped: no answer after a signal to stop; rank %d was %s", names,
+           v->meeting->rank, member_whereabouts(&w->members[0]).text);
+  pthread_mutex_unlock(&w->report_lock);
+  v->asked_to_end_at = INFINITY;
 }
 
 /* Passes a rank's error to the launcher's context, with its place. */
@@ -264,13 +284,17 @@ watch *watch_new(arena *a, world *w) {
                .real_now = monotonic_seconds(),
                .waits = arena_alloc(a, (size_t)w->member_count, sizeof *v->waits),
                .peers = arena_alloc(a, (size_t)w->meeting->size, sizeof *v->peers),
-               .roll_called_at = -1};
+               .roll_called_at = -1,
+               .asked_to_end_at = -1};
   return v;
 }
 
 void watch_run(watch *v) {
   world *w = v->world;
-  while (!atomic_load(&w->stopped) && take_turn(v)) look_for_faults(v);
+  while (!atomic_load(&w->stopped) && take_turn(v)) {
+    look_for_faults(v);
+    look_after_request_to_end(v);
+  }
   if (!atomic_load(&w->stopped)) return;
   report_stop(v);
   if (v->has_peers) say_farewell(v);

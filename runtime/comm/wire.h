@@ -17,16 +17,17 @@ typedef struct transfer {
   bool follows_stream; /* device buffers only: it starts after the work now on `stream` */
   void *stream;
 
-  /* Why it is REQUEST_FAILED: a lasting text; or NULL for a peer that has `peer_bytes` (-1: more). */
+  /* Why it is REQUEST_FAILED: a lasting text; or NULL for a peer that has `peer_bytes`. */
   const char *problem;
-  int64_t peer_bytes;
+  size_t peer_bytes;
 
   /* The wire's own. */
   _Atomic request_state state;
   struct transfer *next;
   int owner;
   void *ready, *done; /* events */
-  uint64_t handle;
+  bool is_with_mpi;
+  uint64_t handle; /* MPI's request */
 } transfer;
 
 typedef struct wire wire;

@@ -83,8 +83,8 @@ static void deliver(thread_wire *w, transfer *send, transfer *receive) {
   hub *h = w->hub;
   const char *problem = NULL;
   bool fits = send->bytes == receive->bytes;
-  send->peer_bytes = (int64_t)receive->bytes;
-  receive->peer_bytes = (int64_t)send->bytes;
+  send->peer_bytes = receive->bytes;
+  receive->peer_bytes = send->bytes;
   if (fits && h->streams) problem = copy_on_device(h->streams, w->stream, send, receive);
   if (fits && !h->streams) copy_on_host(h, send, receive);
   request_state state = fits && !problem ? REQUEST_DONE : REQUEST_FAILED;

@@ -1,6 +1,5 @@
 /* A transport over a wire. Sends and receives start on the caller's thread. Collectives take several rounds,
  * so they run, in the order posted, on a thread of their own that starts with the first of them. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -180,11 +179,8 @@ static void explain(wire_transport *t, const transfer *failed) {
   const char *own = failed->receives ? "expects" : "sends", *other = failed->receives ? "sends" : "expects";
   if (failed->problem)
     snprintf(out, sizeof t->base.failure, "%s", failed->problem);
-  else if (failed->peer_bytes < 0)
-    snprintf(out, sizeof t->base.failure, "the sizes differ: rank %d %s %zu bytes, but rank %d %s more",
-             t->host->rank, own, failed->bytes, failed->peer, other);
   else
-    snprintf(out, sizeof t->base.failure, "the sizes differ: rank %d %s %zu bytes, but rank %d %s %" PRId64,
+    snprintf(out, sizeof t->base.failure, "the sizes differ: rank %d %s %zu bytes, but rank %d %s %zu",
              t->host->rank, own, failed->bytes, failed->peer, other, failed->peer_bytes);
 }
 

@@ -67,6 +67,7 @@ typedef struct world {
   ps_context *context; /* the launcher's: use it only under `report_lock` */
   pthread_mutex_t report_lock;
   ps_launch_options options;
+  const volatile sig_atomic_t *asked_to_end; /* as in launch_request */
   meeting *meeting;
   member *members;
   int member_count;

@@ -6,3 +6,9 @@ target_link_libraries(check_delays PRIVATE test-support)
 
 add_executable(hand_written_1f1b ${PROJECT_SOURCE_DIR}/examples/hand_written_1f1b.c)
 target_link_libraries(hand_written_1f1b PRIVATE pipesplit-runtime m)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_executable(ping_pong ${PROJECT_SOURCE_DIR}/tools/bench/ping_pong.c)
+  target_link_libraries(ping_pong PRIVATE pipesplit-runtime MPI::MPI_C)
+endif()

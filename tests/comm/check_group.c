@@ -57,9 +57,17 @@ static void send_past_2_gib(const launched_rank *self) {
   for (size_t i = bytes - 1; i < bytes; i -= stride) RANK_CHECK(self, data[i] == 1 + i / stride % 251);
 }
 
-static void send_other_size(const launched_rank *self, void *buffer, int64_t sent, int64_t expected) {
-  if (self->rank == 0) rank_ok(self, ps_group_send(self->world, buffer, sent, PS_F32, 1, NULL));
-  if (self->rank == 1) rank_ok(self, ps_group_recv(self->world, buffer, expected, PS_F32, 0, NULL));
+/* It must fail, and write nothing past the receiver's buffer. */
+static void send_other_size(const launched_rank *self, const suite_memory *memory, int64_t sent,
+                            int64_t expected) {
+  char edge = (char)(self->rank + 1), *beyond = memory->base + expected;
+  memory->copy_in(memory->user, beyond, &edge, 1);
+  if (self->rank == 0) rank_ok(self, ps_group_send(self->world, memory->base, sent, PS_U8, 1, NULL));
+  if (self->rank != 1) return;
+  ps_status status = ps_group_recv(self->world, memory->base, expected, PS_U8, 0, NULL);
+  memory->copy_out(memory->user, &edge, beyond, 1);
+  if (edge != 2) fputs("the message overran its buffer\n", stderr);
+  rank_ok(self, status);
 }
 
 /* Everyone sends first, which only a transport that buffers would get through. */
@@ -96,9 +104,9 @@ static void run_check(const launched_rank *self, const suite_memory *memory, con
   else if (strcmp(name, "huge") == 0)
     send_past_2_gib(self);
   else if (strcmp(name, "shorter") == 0)
-    send_other_size(self, memory->base, 3, 4);
+    send_other_size(self, memory, 3, 4);
   else if (strcmp(name, "longer") == 0)
-    send_other_size(self, memory->base, 1 << 20, 1 << 18);
+    send_other_size(self, memory, 1 << 20, 1 << 18);
   else if (strcmp(name, "circle") == 0)
     send_in_a_circle(self, memory->base);
   else if (strcmp(name, "slow") == 0)

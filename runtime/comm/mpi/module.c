@@ -24,12 +24,23 @@ typedef struct envelope {
 struct mpi_session {
   pthread_mutex_t lock; /* of everything, MPI included */
   pthread_cond_t changed;
+  atomic_int queueing; /* threads in take_lock */
   int owners;
   mpi_state state;
   bool frozen, finishing;
   MPI_Comm data, letters;
+  int transfers;       /* in flight */
+  transfer *unmatched; /* receives whose message has not come, oldest first */
   envelope *outgoing, *incoming[LETTER_KINDS];
 };
+
+static const char GIVEN_UP[] = "it was given up";
+
+static void take_lock(mpi_session *s) {
+  atomic_fetch_add(&s->queueing, 1);
+  pthread_mutex_lock(&s->lock);
+  atomic_fetch_sub(&s->queueing, 1);
+}
 
 static void free_envelopes(envelope *e) {
   for (envelope *next; e; e = next) {
@@ -160,57 +171,103 @@ static MPI_Datatype type_of_length(size_t bytes) {
   return whole;
 }
 
-static void settle(transfer *t, request_state state, const char *problem) {
+static void settle(mpi_session *s, transfer *t, request_state state, const char *problem) {
+  s->transfers--;
   t->problem = problem;
   atomic_store(&t->state, state);
 }
 
-static void post_transfer(mpi_session *s, transfer *t) {
+/* `arrived` is the message that a receive takes; NULL for a send. */
+static void post_transfer(mpi_session *s, transfer *t, MPI_Message *arrived) {
   bool is_long = t->bytes > INT32_MAX;
   MPI_Datatype item = is_long ? type_of_length(t->bytes) : MPI_BYTE;
   int count = is_long ? 1 : (int)t->bytes;
   MPI_Request *request = (MPI_Request *)&t->handle;
-  int error = t->receives ? MPI_Irecv(t->data, count, item, t->peer, t->channel, s->data, request)
-                          : MPI_Issend(t->data, count, item, t->peer, t->channel, s->data, request);
+  int error = arrived ? MPI_Imrecv(t->data, count, item, arrived, request)
+                      : MPI_Issend(t->data, count, item, t->peer, t->channel, s->data, request);
   if (is_long) MPI_Type_free(&item);
-  settle(t, error ? REQUEST_FAILED : REQUEST_PENDING, error ? "MPI refused the message" : NULL);
-  s->state.transfers += !error;
+  t->is_with_mpi = !error;
+  if (error) settle(s, t, REQUEST_FAILED, "MPI refused the message");
+}
+
+static bool is_first_in_line(const mpi_session *s, const transfer *t) {
+  const transfer *first = s->unmatched;
+  while (first->peer != t->peer || first->channel != t->channel) first = first->next;
+  return first == t;
+}
+
+/* A receive goes to MPI only once its message has come and has the right size. Given one that is too long,
+ * Open MPI 4.1 on shared memory writes past the buffer before it reports the truncation. */
+static void match_receives(mpi_session *s) {
+  for (transfer **link = &s->unmatched; *link;) {
+    transfer *t = *link;
+    MPI_Message arrived;
+    MPI_Status status;
+    int found = 0;
+    if (is_first_in_line(s, t)) MPI_Improbe(t->peer, t->channel, s->data, &found, &arrived, &status);
+    if (!found) {
+      link = &t->next;
+      continue;
+    }
+    *link = t->next;
+    MPI_Count bytes = 0;
+    MPI_Get_elements_x(&status, MPI_BYTE, &bytes);
+    t->peer_bytes = (size_t)bytes;
+    if (t->peer_bytes == t->bytes)
+      post_transfer(s, t, &arrived);
+    else
+      settle(s, t, REQUEST_FAILED, NULL);
+  }
 }
 
 static void start_transfer(mpi_session *s, transfer *t) {
-  pthread_mutex_lock(&s->lock);
-  if (s->frozen)
-    settle(t, REQUEST_FAILED, "it was given up");
-  else
-    post_transfer(s, t);
+  atomic_store(&t->state, REQUEST_PENDING);
+  t->is_with_mpi = false;
+  t->next = NULL;
+  take_lock(s);
+  s->transfers++;
+  if (s->frozen) {
+    settle(s, t, REQUEST_FAILED, GIVEN_UP);
+  } else if (t->receives) {
+    transfer **end = &s->unmatched;
+    while (*end) end = &(*end)->next;
+    *end = t;
+  } else {
+    post_transfer(s, t, NULL);
+  }
   pthread_mutex_unlock(&s->lock);
 }
 
 static void poll_transfer(mpi_session *s, transfer *t) {
-  MPI_Status status;
-  int done = 0, kind = MPI_SUCCESS;
-  int error = MPI_Test((MPI_Request *)&t->handle, &done, &status);
-  if (!error && !done) return;
-  s->state.transfers--;
-  MPI_Count arrived = (MPI_Count)t->bytes;
-  if (error) MPI_Error_class(error, &kind);
-  if (!error && t->receives) MPI_Get_elements_x(&status, MPI_BYTE, &arrived);
-  t->peer_bytes = error ? -1 : arrived;
-  if (error && kind != MPI_ERR_TRUNCATE)
-    settle(t, REQUEST_FAILED, "MPI lost the message; the peer may have died");
-  else
-    settle(t, t->peer_bytes == (int64_t)t->bytes ? REQUEST_DONE : REQUEST_FAILED, NULL);
+  match_receives(s);
+  if (!t->is_with_mpi) return;
+  int done = 0;
+  if (MPI_Test((MPI_Request *)&t->handle, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS)
+    settle(s, t, REQUEST_FAILED, "MPI lost the message; the peer may have died");
+  else if (done)
+    settle(s, t, REQUEST_DONE, NULL);
 }
 
+/* It is called in a loop, and MPI may give up the processor with the lock held. So it lets others go first,
+ * or on a crowded host the watch would never get in. */
 static request_state test_transfer(mpi_session *s, transfer *t) {
-  if (atomic_load(&t->state) != REQUEST_PENDING) return atomic_load(&t->state);
+  if (atomic_load(&t->state) != REQUEST_PENDING || atomic_load(&s->queueing)) return atomic_load(&t->state);
   pthread_mutex_lock(&s->lock);
   if (s->frozen)
-    settle(t, REQUEST_FAILED, "it was given up");
+    settle(s, t, REQUEST_FAILED, GIVEN_UP);
   else
     poll_transfer(s, t);
   pthread_mutex_unlock(&s->lock);
   return atomic_load(&t->state);
+}
+
+static int advance_session(mpi_session *s) {
+  take_lock(s);
+  if (!s->frozen) match_receives(s);
+  if (!s->frozen) drop_sent_letters(s);
+  int transfers = s->transfers;
+  pthread_mutex_unlock(&s->lock);
+  return transfers;
 }
 
 static bool send_letter(mpi_session *s, letter_kind kind, int to, const void *head, size_t head_length,
@@ -219,7 +276,7 @@ static bool send_letter(mpi_session *s, letter_kind kind, int to, const void *he
   if (!e) return false;
   if (head_length) memcpy(e->bytes, head, head_length);
   if (body_length) memcpy(e->bytes + head_length, body, body_length);
-  pthread_mutex_lock(&s->lock);
+  take_lock(s);
   bool sent = !s->frozen && MPI_Isend(e->bytes, (int)(head_length + body_length), MPI_BYTE, to, (int)kind,
                                       s->letters, &e->request) == MPI_SUCCESS;
   e->next = s->outgoing;
@@ -243,7 +300,6 @@ static envelope *start_receiving(mpi_session *s, letter_kind kind) {
 }
 
 static bool poll_letter(mpi_session *s, letter_kind kind, letter *read) {
-  drop_sent_letters(s);
   envelope *e = s->incoming[kind];
   if (!e || e->was_read) {
     free(e);
@@ -256,31 +312,31 @@ static bool poll_letter(mpi_session *s, letter_kind kind, letter *read) {
 }
 
 static bool read_letter(mpi_session *s, letter_kind kind, letter *read) {
-  pthread_mutex_lock(&s->lock);
+  take_lock(s);
   bool found = !s->frozen && poll_letter(s, kind, read);
   pthread_mutex_unlock(&s->lock);
   return found;
 }
 
 static void freeze_session(mpi_session *s) {
-  pthread_mutex_lock(&s->lock);
+  take_lock(s);
   s->frozen = true;
   pthread_mutex_unlock(&s->lock);
 }
 
 static void finish_session(mpi_session *s) {
-  pthread_mutex_lock(&s->lock);
+  take_lock(s);
   s->frozen = s->finishing = true;
   pthread_cond_broadcast(&s->changed);
   pthread_mutex_unlock(&s->lock);
 }
 
 static void close_session(mpi_session *s) {
-  pthread_mutex_lock(&s->lock);
+  take_lock(s);
   pthread_cond_broadcast(&s->changed);
   disown(s);
 }
 
-PS_API const mpi_module pipesplit_mpi = {PIPESPLIT_VERSION, open_session, session_state, start_transfer,
-                                         test_transfer,     send_letter,  read_letter,   freeze_session,
-                                         finish_session,    close_session};
+PS_API const mpi_module pipesplit_mpi = {PIPESPLIT_VERSION, open_session,    session_state, start_transfer,
+                                         test_transfer,     advance_session, send_letter,   read_letter,
+                                         freeze_session,    finish_session,  close_session};

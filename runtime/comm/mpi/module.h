@@ -28,7 +28,6 @@ typedef struct mpi_state {
   mpi_phase phase;
   const char *problem; /* why it ended without being ready; or NULL */
   int rank, size, local_rank, local_size, last_tag;
-  int transfers; /* in flight */
 } mpi_state;
 
 typedef struct mpi_module {
@@ -38,6 +37,8 @@ typedef struct mpi_module {
   mpi_state (*state)(mpi_session *s);
   void (*start)(mpi_session *s, transfer *t);
   request_state (*test)(mpi_session *s, transfer *t);
+  /* Moves all transfers and letters on, and gives the number of transfers in flight. */
+  int (*advance)(mpi_session *s);
   /* Sends `head` and `body` as one. False if it cannot. */
   bool (*send_letter)(mpi_session *s, letter_kind kind, int to, const void *head, size_t head_length,
                       const void *body, size_t body_length);

@@ -1,0 +1,64 @@
+"""Running ranks as threads, or as processes that talk only within this host."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+from harness import BUILD
+
+CHECKS = BUILD / "tests" / "comm"
+THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
+ON_THIS_HOST = ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+ENVIRONMENT = {**os.environ, "PIPESPLIT_MODULE_PATH": str(BUILD)}
+# Open MPI leaks, in plugins that it has unloaded by the time that leaks are listed.
+MPI_ENVIRONMENT = {**ENVIRONMENT, "LSAN_OPTIONS": "detect_leaks=0"}
+
+
+def need_mpi():
+    if not shutil.which("mpirun") or not (BUILD / "pipesplit-mpi.so").exists():
+        pytest.skip("MPI is not installed, or the build has no module for it")
+
+
+def mpirun(ranks):
+    need_mpi()
+    return [*MPIRUN, *ON_THIS_HOST, "-n", ranks]
+
+
+def start(command, folder=None, env=MPI_ENVIRONMENT, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*map(str, command)], cwd=folder, env=env, **pipes, **options)
+
+
+def finish(process, succeeds=True):
+    """Its output and its errors. One that hangs fails the test."""
+    try:
+        output, errors = process.communicate(timeout=240)
+    finally:
+        process.terminate()
+    assert "Sanitizer" not in errors and "runtime error:" not in errors, errors
+    assert (process.returncode == 0) == succeeds, f"{process.args} ended with {process.returncode}:\n{errors}"
+    return output, errors
+
+
+def run_ranks(transport, ranks, *command, succeeds=True, folder=None):
+    if transport == "threads":
+        return finish(start(command, folder, ENVIRONMENT), succeeds)
+    return finish(start([*mpirun(ranks), *command], folder), succeeds)
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as status:
+            return status.read().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
