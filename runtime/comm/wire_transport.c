@@ -47,6 +47,12 @@ static request_state wait_for_transfers(wire *w, wire_request *r, double seconds
   for (; r->finished < r->count; r->finished++) {
     request_state state = w->table->wait(w, &r->transfers[r->finished], seconds);
     if (state == REQUEST_FAILED) r->failed = &r->transfers[r->finished];
+    /* A later transfer's failure may be why this one waits. */
+    for (int i = r->finished + 1; state == REQUEST_PENDING && i < r->count; i++) {
+      if (atomic_load(&r->transfers[i].state) != REQUEST_FAILED) continue;
+      r->failed = &r->transfers[i];
+      state = REQUEST_FAILED;
+    }
     if (state != REQUEST_DONE) return state;
   }
   return REQUEST_DONE;
