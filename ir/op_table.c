@@ -75,6 +75,13 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_SILU]          = {"silu", 1, 1, 1, 0, shape_of_float_map, NULL},
   [OP_TANH]          = {"tanh", 1, 1, 1, 0, shape_of_float_map, NULL},
   [OP_GELU]          = {"gelu", 1, 1, 1, 0, shape_of_float_map, gelu_attrs},
+  [OP_SIGMOID]       = {"sigmoid", 1, 1, 1, 0, shape_of_float_map, NULL},
+  [OP_EXP]           = {"exp", 1, 1, 1, 0, shape_of_float_map, NULL},
+  [OP_LOG]           = {"log", 1, 1, 1, 0, shape_of_float_map, NULL},
+  [OP_ERF]           = {"erf", 1, 1, 1, 0, shape_of_float_map, NULL},
+  [OP_POW]           = {"pow", 1, 1, 1, 0, shape_of_float_map, ATTRS(NEEDED("exponent", ATTR_FLOAT))},
+  [OP_COMPARE]       = {"compare", 2, 2, 1, 0, shape_of_compare, ATTRS(CHOICE("relation", "eq|ne|lt|le|gt|ge"))},
+  [OP_MASKED_FILL]   = {"masked_fill", 2, 2, 1, 0, shape_of_masked_fill, ATTRS(NEEDED("value", ATTR_FLOAT))},
   [OP_SOFTMAX]       = {"softmax", 1, 1, 1, 0, shape_of_softmax, softmax_attrs},
   [OP_LAYER_NORM]    = {"layer_norm", 3, 3, 1, 0, shape_of_norm, norm_attrs},
   [OP_RMS_NORM]      = {"rms_norm", 2, 2, 1, 0, shape_of_norm, norm_attrs},
@@ -134,7 +141,6 @@ static const op_info table[OP_KIND_COUNT] = {
                                  ATTRS(CAPACITY_ATTR)},
   [OP_COMBINE_GRAD_GATES]     = {"combine_grad_gates", 3, 3, 1, GRAD, shape_of_combine_grad_gates, NULL},
 
-  [OP_LOG]  = {"log", 1, 1, 1, 0, shape_of_float_map, NULL},
   [OP_SQRT] = {"sqrt", 1, 1, 1, 0, shape_of_float_map, NULL},
 
   [OP_STATE]          = {"state", 0, 0, 1, TRAIT_TYPED | TRAIT_NAMED | TRAIT_PERSISTS, shape_of_declared,

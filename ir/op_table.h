@@ -22,6 +22,13 @@ typedef enum op_kind {
   OP_SILU,
   OP_TANH,
   OP_GELU,
+  OP_SIGMOID,
+  OP_EXP,
+  OP_LOG,
+  OP_ERF,
+  OP_POW,
+  OP_COMPARE,
+  OP_MASKED_FILL,
   OP_SOFTMAX,
   OP_LAYER_NORM,
   OP_RMS_NORM,
@@ -69,7 +76,6 @@ typedef enum op_kind {
   OP_COMBINE_GRAD_GATES,     /* (buffer, slots, dy) -> dgates */
 
   /* For lowering Paddle's ops. They have no gradient rules. */
-  OP_LOG,
   OP_SQRT,
 
   /* Once a step. */

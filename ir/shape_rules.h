@@ -42,5 +42,6 @@ shape_rule shape_of_all_gather, shape_of_all_to_all, shape_of_declared, shape_of
     shape_of_sum_replicas;
 shape_rule shape_of_combine, shape_of_combine_grad_gates, shape_of_dispatch, shape_of_route,
     shape_of_route_grad;
+shape_rule shape_of_compare, shape_of_masked_fill;
 
 #endif

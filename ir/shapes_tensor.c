@@ -48,6 +48,21 @@ void shape_of_quotient(shape_call *call) {
   if (!dtype_is_float(call->results[0].dtype)) call->results[0].dtype = DTYPE_F32;
 }
 
+void shape_of_compare(shape_call *call) {
+  shape_of_binary(call);
+  if (operand(call, 0)->dtype != operand(call, 1)->dtype)
+    refuse(call, "%s and %s; cast one to the other's element type", describe_operand(call, 0),
+           describe_operand(call, 1));
+  call->results[0].dtype = DTYPE_BOOL;
+}
+
+void shape_of_masked_fill(shape_call *call) {
+  need_float(call, 0, 0);
+  if (operand(call, 1)->dtype != DTYPE_BOOL)
+    refuse(call, "%s, but a mask must be bool", describe_operand(call, 1));
+  shape_of_binary(call);
+}
+
 void shape_of_scale(shape_call *call) {
   shape_of_copy(call);
   if (!dtype_is_float(call->results[0].dtype)) call->results[0].dtype = DTYPE_F32;

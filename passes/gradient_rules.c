@@ -1,4 +1,6 @@
 /* One gradient rule for each op. A rule runs only if some argument wants a gradient. */
+#include <math.h>
+
 #include "ir/geometry.h"
 #include "ir/mesh_ops.h"
 #include "passes/gradient.h"
@@ -122,6 +124,39 @@ static void of_silu(backward_pass *b, int dy) { from_input(b, OP_SILU_GRAD, dy);
 static void of_tanh(backward_pass *b, int dy) { from_result(b, OP_TANH_GRAD, dy); }
 static void of_gelu(backward_pass *b, int dy) { from_input(b, OP_GELU_GRAD, dy); }
 static void of_softmax(backward_pass *b, int dy) { from_result(b, OP_SOFTMAX_GRAD, dy); }
+
+static void give_times(backward_pass *b, int dy, int slope) {
+  give_op(b, 0, plain(b, OP_MUL), VALUES(dy, slope));
+}
+
+static void of_exp(backward_pass *b, int dy) { give_times(b, dy, b->forward.first_result); }
+static void of_log(backward_pass *b, int dy) {
+  give_op(b, 0, plain(b, OP_DIV), VALUES(dy, forward_arg(b, 0)));
+}
+
+/* 1 - y would cancel where y is near 1, and sigmoid(-x) does not. */
+static void of_sigmoid(backward_pass *b, int dy) {
+  int rest = step(b, 0, plain(b, OP_SIGMOID), VALUES(scaled(b, 0, forward_arg(b, 0), -1)));
+  give_times(b, dy, step(b, 0, plain(b, OP_MUL), VALUES(b->forward.first_result, rest)));
+}
+
+static void of_erf(backward_pass *b, int dy) {
+  int square = step(b, 0, plain(b, OP_MUL), VALUES(forward_arg(b, 0), forward_arg(b, 0)));
+  int bell = step(b, 0, plain(b, OP_EXP), VALUES(scaled(b, 0, square, -1)));
+  give_times(b, dy, scaled(b, 0, bell, M_2_SQRTPI));
+}
+
+static void of_pow(backward_pass *b, int dy) {
+  double exponent = op_float(&b->forward, "exponent");
+  attr lower = attr_float("exponent", exponent == 0 ? 0 : exponent - 1);
+  give_times(b, dy,
+             scaled(b, 0, step(b, 0, with(b, plain(b, OP_POW), lower), VALUES(forward_arg(b, 0))), exponent));
+}
+
+static void of_masked_fill(backward_pass *b, int dy) {
+  give(b, 0,
+       step(b, 0, with(b, plain(b, OP_MASKED_FILL), attr_int("value", 0)), VALUES(dy, forward_arg(b, 1))));
+}
 
 static void of_norm(backward_pass *b, int dy, op_kind for_input, op_kind for_weight) {
   give_op(b, 0, alike(b, for_input), VALUES(dy, forward_arg(b, 0), forward_arg(b, 1)));
@@ -295,6 +330,12 @@ gradient_rule *gradient_rule_of(op_kind kind) {
       [OP_SILU] = of_silu,
       [OP_TANH] = of_tanh,
       [OP_GELU] = of_gelu,
+      [OP_SIGMOID] = of_sigmoid,
+      [OP_EXP] = of_exp,
+      [OP_LOG] = of_log,
+      [OP_ERF] = of_erf,
+      [OP_POW] = of_pow,
+      [OP_MASKED_FILL] = of_masked_fill,
       [OP_SOFTMAX] = of_softmax,
       [OP_LAYER_NORM] = of_layer_norm,
       [OP_RMS_NORM] = of_rms_norm,

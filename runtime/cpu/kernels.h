@@ -11,6 +11,8 @@ typedef kernel prepare_function(cpu_device *d, const module *m, const op *o);
 
 /* elementwise.c */
 prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_function, cpu_cast, cpu_dropout;
+/* formulas.c */
+prepare_function cpu_formula, cpu_mask;
 /* movement.c */
 prepare_function cpu_copy, cpu_transpose, cpu_broadcast, cpu_slice, cpu_pad, cpu_concat;
 /* reductions.c */

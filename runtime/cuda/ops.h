@@ -14,6 +14,11 @@ void build_binary(op_builder *b);
 void build_cast(op_builder *b);
 void build_dropout(op_builder *b);
 
+/* ops_formulas.c */
+void build_formula(op_builder *b);
+void build_compare(op_builder *b);
+void build_masked_fill(op_builder *b);
+
 /* ops_movement.c */
 void build_constant(op_builder *b);
 void build_copy(op_builder *b);

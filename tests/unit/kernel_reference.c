@@ -71,6 +71,10 @@ static double activation(const op *o, double a, double b) {
     case OP_TANH: return tanh(a);
     case OP_LOG: return log(a);
     case OP_SQRT: return sqrt(a);
+    case OP_SIGMOID: return 1 / (1 + exp(-a));
+    case OP_EXP: return exp(a);
+    case OP_ERF: return erf(a);
+    case OP_POW: return pow(a, op_float(o, "exponent"));
     case OP_GELU: return gelu(o, a);
     case OP_RELU_GRAD: return b > 0 ? a : 0;
     case OP_SILU_GRAD: return a * (silu(b + h) - silu(b - h)) / (2 * h);
@@ -85,6 +89,14 @@ static int64_t transpose_source(const op *o, const type *x, const type *y, int64
   for (int axis = 0; axis < y->rank; axis++)
     at += index_along(y, axis, i) * type_extent(x, transpose_source_axis(o, axis) + 1, x->rank);
   return at;
+}
+
+static bool compared(const op *o, long double a, long double b) {
+  if (op_string_is(o, "relation", "lt")) return a < b;
+  if (op_string_is(o, "relation", "le")) return a <= b;
+  if (op_string_is(o, "relation", "gt")) return a > b;
+  if (op_string_is(o, "relation", "ge")) return a >= b;
+  return (a == b) == op_string_is(o, "relation", "eq");
 }
 
 /* Element i of the result, for the ops where that is one expression. */
@@ -102,6 +114,11 @@ static long double element(const module *m, const op *o, const kernel_call *call
     case OP_DIV:
       return combined(o->kind, y->dtype, t[0].at[broadcast_source(x, y, i)],
                       t[1].at[broadcast_source(t[1].type, y, i)]);
+    case OP_COMPARE:
+      return compared(o, t[0].at[broadcast_source(x, y, i)], t[1].at[broadcast_source(t[1].type, y, i)]);
+    case OP_MASKED_FILL:
+      return t[1].at[broadcast_source(t[1].type, y, i)] != 0 ? op_float(o, "value")
+                                                             : t[0].at[broadcast_source(x, y, i)];
     case OP_RESHAPE:
     case OP_RESHARD:
     case OP_DIST_RESHAPE:
