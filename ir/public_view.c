@@ -7,7 +7,7 @@
 _Static_assert((int)PS_OTHER_DTYPE == (int)DTYPE_OTHER && (int)PS_ATTRIBUTE_OTHER == (int)ATTR_OTHER,
                "the public enumerations follow the private ones");
 
-static ps_type view_type(const type *t) { return (ps_type){(ps_dtype)t->dtype, t->rank, t->dims}; }
+ps_type view_type(const type *t) { return (ps_type){(ps_dtype)t->dtype, t->rank, t->dims}; }
 
 static ps_attribute view_attribute(arena *a, const attr *from) {
   ps_attribute view = {.key = from->key, .kind = (ps_attribute_kind)from->kind};
@@ -121,6 +121,7 @@ static const ps_program_view *view_program(arena *a, const sub_program *program)
   }
   ps_program_view view = {.stage = program->stage,
                           .type = view_job_type(program->type),
+                          .piece = program->piece,
                           .module = m,
                           .ops = view_ops(a, m),
                           .op_count = (size_t)m->op_count,
@@ -166,6 +167,8 @@ const ps_plan_view *view_plan(arena *a, const ps_plan *plan) {
   for (int r = 0; r < plan->rank_count; r++) ranks[r] = view_rank(a, plan, &plan->ranks[r]);
   ps_plan_view view = {.schedule = plan->layout.schedule,
                        .pp = plan->layout.pp,
+                       .dp = plan->layout.dp,
+                       .tp = plan->layout.tp,
                        .stages = plan->stage_count,
                        .micro_batches = plan->layout.micro_batches,
                        .ranks = ranks,

@@ -13,11 +13,15 @@ static const struct layout_field {
     {"pp_degree", COUNT, offsetof(ps_layout, pp)},
     {"num_micro_batches", COUNT, offsetof(ps_layout, micro_batches)},
     {"vpp_degree", COUNT, offsetof(ps_layout, chunks)},
+    {"dp_degree", COUNT, offsetof(ps_layout, dp)},
+    {"mp_degree", COUNT, offsetof(ps_layout, tp)},
+    {"shard_optimizer", SWITCH, offsetof(ps_layout, shard_optimizer)},
     {"schedule_mode", TEXT, offsetof(ps_layout, schedule)},
     {"memory_limit", BYTES, offsetof(ps_layout, memory_limit)},
     {"objective", TEXT, offsetof(ps_layout, objective)},
     {"costs", TEXT, offsetof(ps_layout, costs)},
     {"split_backward", SWITCH, offsetof(ps_layout, split_backward)},
+    {"recompute", SWITCH, offsetof(ps_layout, recompute)},
 };
 enum { FIELD_COUNT = sizeof fields / sizeof *fields };
 

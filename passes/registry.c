@@ -3,7 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-static const char *const kind_names[] = {[ENTRY_PASS] = "pass", [ENTRY_SCHEDULE] = "schedule"};
+static const char *const kind_names[] = {
+    [ENTRY_PASS] = "pass", [ENTRY_SCHEDULE] = "schedule", [ENTRY_KERNEL] = "kernel"};
 
 static bool is_well_formed(const char *name) {
   size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
@@ -12,7 +13,7 @@ static bool is_well_formed(const char *name) {
 
 registry_entry *registry_add(ps_context *context, entry_kind kind, const char *name, bool built_in,
                              const void *definition, size_t size) {
-  if (!is_well_formed(name))
+  if (kind != ENTRY_KERNEL && !is_well_formed(name))
     fail(context, PS_ERROR_USAGE, "the %s name '%.200s' must be 1 to %d letters, digits, '_' and '-'",
          kind_names[kind], name, MAX_NAME);
   if (built_in || registry_find(context, kind, name))
@@ -26,7 +27,8 @@ registry_entry *registry_add(ps_context *context, entry_kind kind, const char *n
 
 const void *registry_find(const ps_context *context, entry_kind kind, const char *name) {
   for (const registry_entry *entry = context->registry; entry; entry = entry->next)
-    if (entry->kind == kind && strcasecmp(entry->name, name) == 0) return entry->definition;
+    if (entry->kind == kind && (kind == ENTRY_KERNEL ? strcmp : strcasecmp)(entry->name, name) == 0)
+      return entry->definition;
   return NULL;
 }
 

@@ -1,4 +1,4 @@
-/* The passes and schedules that the host has registered with a context. */
+/* The passes, schedules and kernels that the host has registered with a context. */
 #ifndef PASSES_REGISTRY_H
 #define PASSES_REGISTRY_H
 
@@ -6,7 +6,7 @@
 #include "passes/schedules/schedules.h"
 #include "pipesplit/passes.h"
 
-typedef enum entry_kind { ENTRY_PASS, ENTRY_SCHEDULE } entry_kind;
+typedef enum entry_kind { ENTRY_PASS, ENTRY_SCHEDULE, ENTRY_KERNEL } entry_kind;
 
 typedef struct registry_entry {
   struct registry_entry *next;
@@ -19,7 +19,7 @@ typedef struct registry_entry {
  * malformed, that is registered already, or that is `built_in`. */
 registry_entry *registry_add(ps_context *context, entry_kind kind, const char *name, bool built_in,
                              const void *definition, size_t size);
-/* The definition with this name, in any letter case; or NULL. */
+/* The definition with this name, in any letter case but for a kernel's; or NULL. */
 const void *registry_find(const ps_context *context, entry_kind kind, const char *name);
 /* Writes ", name" for each. */
 void write_registered_names(writer *out, entry_kind kind);

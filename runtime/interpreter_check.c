@@ -6,6 +6,7 @@
 
 #include "ir/dialect.h"
 #include "ir/name_map.h"
+#include "runtime/host_kernels.h"
 #include "runtime/interpreter_code.h"
 
 enum { MOST_LISTED = 40 };
@@ -69,7 +70,8 @@ static void check_ops(arena *a, const ps_plan *plan, const device_table *table) 
     for (int p = 0; p < rank->program_count; p++) {
       const module *m = rank->programs[p].body;
       for (const op *o = m->ops; o < m->ops + m->op_count; o++)
-        if (!interpreter_runs_itself(o) && !(o->traits & TRAIT_MESH) && !table->supports(m, o))
+        if (!interpreter_runs_itself(o) && !(o->traits & TRAIT_MESH) && !host_supports(table, m, o) &&
+            !table->supports(m, o))
           refuse_op(a, &list, m, o);
     }
   }

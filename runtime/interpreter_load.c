@@ -4,6 +4,7 @@
 
 #include "ir/dialect.h"
 #include "ir/name_map.h"
+#include "runtime/host_kernels.h"
 #include "runtime/interpreter_code.h"
 
 /* The tensors of one kind, while they are gathered. */
@@ -114,8 +115,9 @@ static void add_kernel(loader *l, const op *o) {
   int assigned = o->kind == OP_ASSIGN ? index_in(l, &l->parameters, args[0]) : NO_INDEX;
   if (assigned != NO_INDEX) l->it->parameters.items[assigned].is_copy = true;
   device *d = l->it->options.device;
-  kernel prepared =
-      o->traits & TRAIT_MESH ? mesh_prepare(l->it->mesh, d, l->m, o) : d->table->prepare(d, l->m, o);
+  kernel prepared = o->kind == OP_OPAQUE     ? host_prepare(d, l->m, o)
+                    : o->traits & TRAIT_MESH ? mesh_prepare(l->it->mesh, d, l->m, o)
+                                             : d->table->prepare(d, l->m, o);
   add_whole_op(l, INSTRUCTION_KERNEL, o, state)->kernel = prepared;
 }
 

@@ -29,6 +29,7 @@ PS_API const char *ps_job_type_name(ps_job_type type);
 typedef struct ps_program_view {
   int stage;
   ps_job_type type;
+  int piece; /* 0; or, where a sub-program is cut for overlap, which piece this is, from 1 */
   const ps_module *module;
   const ps_op *const *ops;
   size_t op_count;
@@ -57,7 +58,7 @@ typedef struct ps_rank_view {
 
 typedef struct ps_plan_view {
   const char *schedule;
-  int pp, stages, micro_batches;
+  int pp, dp, tp, stages, micro_batches;
   const ps_rank_view *const *ranks; /* those that the plan holds, in rising order */
   size_t rank_count;
   const int *stage_ranks; /* the rank of each stage, or -1 where the plan does not hold it */
