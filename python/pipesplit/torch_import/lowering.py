@@ -1,0 +1,145 @@
+"""Walks an exported graph. What needs no input or parameter is computed now; the rest goes by the rules."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+
+from . import layer_rules, tensor_rules  # noqa: F401  (they fill RULES)
+from .call import RULES, Call, Constants, Unsupported, dtype_name, require
+from .graph import Graph, Value
+
+_IGNORED = ("_assert_tensor_metadata",)
+# Blocks under no_grad or autocast: how many settings come before the block, and which one switches it on.
+_BLOCKS = {"wrap_with_set_grad_enabled": (1, 0), "wrap_with_autocast": (4, 2)}
+
+
+def _leaves(nested: Any) -> list[Any]:
+    found: list[Any] = []
+    map_aggregate(nested, found.append)
+    return found
+
+
+def _is_live(nested: Any) -> bool:
+    return any(isinstance(leaf, Value) for leaf in _leaves(nested))
+
+
+def _scope_of(node: Node) -> str:
+    """The innermost module's path. Export sees the model as the attribute `model` of a wrapper."""
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    return str(stack[-1][0] + "." if stack else "").removeprefix("model.").removesuffix(".")
+
+
+def _op_name(node: Node) -> str:
+    name: str = getattr(node.target, "__name__", str(node.target)).split(".")[0]
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+class _Aliases:
+    """Which nodes share memory. An op in place is a plain op if nothing reads the old contents after it."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._position = {node: i for i, node in enumerate(nodes)}
+        self._owner: dict[Node, Node] = {}
+        self._sharers: dict[Node, list[Node]] = {}
+        for node in nodes:
+            shares = self._is_view(node) or node.target is operator.getitem and self._is_view(node.args[0])
+            self._owner[node] = self._owner[node.all_input_nodes[0]] if shares else node
+            self._sharers.setdefault(self._owner[node], []).append(node)
+
+    @staticmethod
+    def _is_view(node: Any) -> bool:
+        returns = node.target._schema.returns if hasattr(node.target, "_schema") else []
+        if _op_name(node) == "dropout" and not (node.args[1] and node.args[2]):
+            return True
+        return bool(returns) and returns[0].alias_info is not None
+
+    def check_write(self, node: Node, is_live: bool) -> None:
+        owner, now = self._owner[node.all_input_nodes[0]], self._position[node]
+        require(owner.op != "placeholder", "in place, on an input, parameter or buffer")
+        earlier = [sharer for sharer in self._sharers[owner] if self._position[sharer] < now]
+        read_later = any(self._position[user] > now for sharer in earlier for user in sharer.users)
+        require(not (is_live and read_later), "in place, on a tensor that has other views")
+
+
+class Lowering:
+    def __init__(self, graph: Graph, constants: Constants) -> None:
+        self._graph, self._constants = graph, constants
+        #: Each op that has no rule, with the modules that use it.
+        self.unsupported: dict[str, list[str]] = {}
+
+    def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
+        nodes = list(module.graph.nodes)
+        aliases = _Aliases(nodes)
+        known: dict[Node, Any] = dict(
+            zip((node for node in nodes if node.op == "placeholder"), inputs, strict=True)
+        )
+        for node in nodes:
+            if node.op == "get_attr":
+                known[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "call_function":
+                self._graph.scope = _scope_of(node)
+                args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+                try:
+                    known[node] = self._lower(node, aliases, args, kwargs)
+                except Unsupported as cause:
+                    known[node] = self._pass_over(node, str(cause))
+        return map_arg(nodes[-1].args[0], known.__getitem__)
+
+    def _pass_over(self, node: Node, cause: str) -> Any:
+        """Notes the op, and stands in for its results, so that one walk finds all such ops."""
+        scopes = self.unsupported.setdefault(f"{node.target} {cause}".strip(), [])
+        if self._graph.scope not in scopes:
+            scopes.append(self._graph.scope)
+
+        def stand_in(example: Any) -> Value:
+            shape = tuple(size if isinstance(size, int) else 1 for size in getattr(example, "shape", ()))
+            try:
+                dtype = dtype_name(getattr(example, "dtype", torch.float32))
+            except Unsupported:
+                dtype = "f32"
+            return self._graph.add_op("unsupported", (), [(dtype, shape)]).results[0]
+
+        return map_aggregate(node.meta.get("val"), stand_in)
+
+    def _lower(self, node: Node, aliases: _Aliases, args: Any, kwargs: Any) -> Any:
+        target: Any = node.target
+        name, is_live = _op_name(node), _is_live((args, kwargs))
+        if target is operator.getitem:
+            return args[0][args[1]]
+        if name in _IGNORED:
+            return None
+        if name in _BLOCKS:
+            return self._lower_block(name, args)
+        schema = getattr(target, "_schema", None)
+        if schema and schema.is_mutable:
+            aliases.check_write(node, is_live)
+        if not is_live and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
+            return target(*args, **kwargs)
+        if not schema or target.namespace != "aten" or name not in RULES:
+            raise Unsupported
+        examples = _leaves(node.meta["val"])
+        require(
+            all(isinstance(size, int) for x in examples for size in x.shape),
+            "with a size that the data decides",
+        )
+        rest = [kwargs.get(arg.name, arg.default_value) for arg in schema.arguments[len(args) :]]
+        call = Call(self._graph, self._constants, name, node.meta["val"])
+        lowered = RULES[name](call, *args, *rest)
+        if isinstance(lowered, Value):  # an op in place keeps its first argument's element type
+            return self._graph.cast(lowered, call.dtype)
+        return lowered
+
+    def _lower_block(self, name: str, args: Any) -> Any:
+        settings, switch = _BLOCKS[name]
+        is_autocast = name == "wrap_with_autocast"
+        require(not (is_autocast and args[switch]), "with autocast enabled")
+        results = self.run(args[settings], args[settings + 1 :])
+        if is_autocast or args[switch]:
+            return results
+        return map_aggregate(
+            results, lambda x: self._graph.pure("stop_gradient", x) if isinstance(x, Value) else x
+        )

@@ -1,0 +1,50 @@
+"""Our schedules in torch.distributed.pipelining."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch.distributed.pipelining import schedules
+
+from . import compiler
+
+
+def torch_schedule(
+    stages: Any,
+    n_microbatches: int,
+    loss_fn: Callable[..., Any] | None = None,
+    *,
+    schedule: str | compiler.Plan = "auto",
+    costs: compiler.Costs | None = None,
+    objective: str | None = None,
+    **torch_options: Any,
+) -> Any:
+    """A schedule object to use in place of `Schedule1F1B(stage, n_microbatches, loss_fn)` and its kin.
+
+    `stages` is this rank's PipelineStage, or a list of them. All ranks must give the same other arguments.
+    """
+    local: list[Any] = list(stages) if isinstance(stages, Sequence) else [stages]
+    if not local or local[0].num_stages != len(local) * local[0].group_size:
+        raise ValueError("every rank must hold the same number of stages, and pass all of its own")
+    ranks, rank = local[0].group_size, local[0].group_rank
+    plan = schedule
+    if not isinstance(plan, compiler.Plan):
+        plan = compiler.schedule(
+            ranks, n_microbatches, plan, chunks=len(local), costs=costs, objective=objective
+        )
+    if (len(plan.stages), plan.micro_batches) != (ranks, n_microbatches):
+        raise ValueError(f"{plan} is not for {ranks} ranks and {n_microbatches} micro-batches")
+    held = sorted(stage.stage_index for stage in local)
+    if plan.stages[rank] != held:
+        raise ValueError(
+            f"the schedule puts stages {plan.stages[rank]} on rank {rank}, which holds {held}; make a "
+            "plan with pipesplit.schedule, build each rank's stages from plan.stages, and pass the plan as "
+            "`schedule`"
+        )
+    runtime = schedules._PipelineScheduleRuntime(local, n_microbatches, loss_fn=loss_fn, **torch_options)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "schedule.csv"
+        path.write_text(plan.to_torch_csv())
+        runtime._load_csv(str(path))
+    return runtime
