@@ -73,7 +73,7 @@ def offline(folder: Path) -> None:
 
 
 def online(folder: Path) -> None:
-    save(folder, "small", 4, "--pp 4")
+    save(folder, "small", 2, "--pp 4")
     load = [
         PROGRAM,
         "run",
@@ -92,7 +92,7 @@ def online(folder: Path) -> None:
     launches = {"threads": load}
     if shutil.which("mpirun"):
         launches["mpi"] = [*MPIRUN, "-n", "8", *load, "--transport", "mpi"]
-    print(f"\n| 256 MB from `--pp 4` to `--pp 2 --dp 2 --tp 2`: median seconds | {' | '.join(launches)} |")
+    print(f"\n| 128 MB from `--pp 4` to `--pp 2 --dp 2 --tp 2`: median seconds | {' | '.join(launches)} |")
     print("| --- " * (1 + len(launches)) + "|")
     for method in METHODS:
         medians = [
