@@ -3,8 +3,10 @@
 #include <string.h>
 #include <strings.h>
 
-static const char *const kind_names[] = {
-    [ENTRY_PASS] = "pass", [ENTRY_SCHEDULE] = "schedule", [ENTRY_KERNEL] = "kernel"};
+static const char *const kind_names[] = {[ENTRY_PASS] = "pass",
+                                         [ENTRY_SCHEDULE] = "schedule",
+                                         [ENTRY_KERNEL] = "kernel",
+                                         [ENTRY_RESHARD_METHOD] = "reshard method"};
 
 static bool is_well_formed(const char *name) {
   size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");

@@ -1,4 +1,4 @@
-/* The passes, schedules and kernels that the host has registered with a context. */
+/* The passes, schedules, kernels and reshard methods that the host has registered with a context. */
 #ifndef PASSES_REGISTRY_H
 #define PASSES_REGISTRY_H
 
@@ -6,7 +6,7 @@
 #include "passes/schedules/schedules.h"
 #include "pipesplit/passes.h"
 
-typedef enum entry_kind { ENTRY_PASS, ENTRY_SCHEDULE, ENTRY_KERNEL } entry_kind;
+typedef enum entry_kind { ENTRY_PASS, ENTRY_SCHEDULE, ENTRY_KERNEL, ENTRY_RESHARD_METHOD } entry_kind;
 
 typedef struct registry_entry {
   struct registry_entry *next;

@@ -31,8 +31,7 @@ static void check_options(ps_context *context, const ps_run_options *o) {
 
 static void open_checkpoint(arena *a, run_setup *setup) {
   const ps_run_options *o = &setup->options;
-  setup->reshard_method =
-      reshard_method_named(a, o->reshard_method, o->reshard_methods, o->reshard_method_count);
+  setup->reshard_method = reshard_method_named(a, o->reshard_method);
   setup->reshard_groups = reshard_groups(a, setup->plan, o->reshard_groups, o->reshard_group_count);
   const char *folder = o->resume    ? need_checkpoint(a, o->resume)
                        : o->weights ? find_checkpoint(a, o->weights)
@@ -182,7 +181,8 @@ static void run(arena *a, ps_plan *plan, const ps_run_options *options) {
   check_options(a->context, o);
   setup.device = device_table_named(a, o->device ? o->device : "cpu");
   fail_unless_ok(a->context, ps_plan_verify(plan, NULL));
-  if (plan->kind == PLAN_OF_RANKS) setup.plan = plan = join_ranks(a, plan, o->weights || o->weight_count);
+  if (plan->kind == PLAN_OF_RANKS)
+    setup.plan = plan = join_ranks(a, plan, o->weights || o->weight_count || o->resume);
   interpreter_check(a, plan, setup.device);
   feed_sources sources = set_up(a, &setup);
   launch_request request = {.options = {.transport = o->transport,

@@ -50,7 +50,8 @@ def test_every_replica_is_restored(cli, transport):
 
 
 def test_tensors_of_many_chunks(cli):
-    program = "%x = input : f32[1, 1100]\n%w = param {shard = AXIS} : f32[1000, 1100]\n%y = linear(%x, %w)\noutput(%y)"
+    program = "%x = input : f32[1, 1100]\n%w = param {shard = AXIS} : f32[1000, 1100]\n"
+    program += "%y = linear(%x, %w)\noutput(%y)"
     rows, columns = (cli.write(f"{axis}.pir", program.replace("AXIS", str(axis))) for axis in (0, 1))
     cli("run", rows, "--steps", 0, "--checkpoint", "whole", "--save", "whole.safetensors")
     cli("run", columns, "--tp", 2, "--resume", "whole", "--steps", 0, "--checkpoint", "columns")

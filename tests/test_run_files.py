@@ -244,8 +244,8 @@ def test_random_data_is_in_range_and_the_same_for_any_layout(cli):
 
 def test_random_ids_that_another_ranks_program_uses(cli):
     cli.write("0.pir", "%ids = input : i64[300]\n%flat = stop_gradient(%ids)\nsend(%flat) {to = 1}\n")
-    second = "%ids = recv {from = 0} : i64[300]\n%t = param : f32[9, 2]\n%e = embedding(%t, %ids)\noutput(%ids, %e)\n"
-    cli.write("1.pir", second)
+    second = "%ids = recv {from = 0} : i64[300]\n%t = param : f32[9, 2]\n"
+    cli.write("1.pir", second + "%e = embedding(%t, %ids)\noutput(%ids, %e)\n")
     for stage in (0, 1):
         cli("split", f"{stage}.pir", "--stage", stage, "--pp", 2, "-o", f"{stage}.json")
     cli("run", "0.json", "1.json", "--data", "random", "--output", "o")

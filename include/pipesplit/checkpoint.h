@@ -57,12 +57,16 @@ typedef struct ps_reshard_batch {
 } ps_reshard_batch;
 
 typedef struct ps_reshard_method {
-  const char *name;
+  size_t size;
+  const char *name; /* letters, digits, '_' and '-' */
   /* Every rank calls it for each batch, on its own thread. When it returns PS_OK, this rank's part is done.
    */
   ps_status (*move)(void *user, ps_group *world, const ps_reshard_batch *batch);
   void *user;
 } ps_reshard_method;
+
+/* Runs of this context's plans can then name it as their `reshard_method`. */
+PS_API ps_status ps_context_register_reshard_method(ps_context *context, const ps_reshard_method *method);
 
 #ifdef __cplusplus
 }

@@ -85,10 +85,8 @@ typedef struct ps_run_options {
   const char *resume; /* a checkpoint, or a folder of them; it takes the place of the weights and the seed */
 
   /* How a checkpoint's slices reach the ranks that need them. */
-  const char *reshard_method;               /* default "grouped_send_recv" */
-  int reshard_batch;                        /* chunks that a rank handles at once; default 10 */
-  const ps_reshard_method *reshard_methods; /* added to those that the name chooses from */
-  size_t reshard_method_count;
+  const char *reshard_method;         /* default "grouped_send_recv" */
+  int reshard_batch;                  /* chunks that a rank handles at once; default 10 */
   const ps_rank_list *reshard_groups; /* for a method to form; default: those along each axis of the mesh */
   size_t reshard_group_count;
 } ps_run_options;

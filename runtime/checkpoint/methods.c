@@ -4,6 +4,7 @@
 
 #include <strings.h>
 
+#include "passes/registry.h"
 #include "runtime/checkpoint/rounds.h"
 #include "runtime/comm/group.h"
 #include "runtime/rank_view.h"
@@ -102,43 +103,57 @@ static ps_status grouped_send_recv(void *scratch, ps_group *world, const ps_resh
 
 /* The last is the default. */
 static const ps_reshard_method ours[] = {
-    {"broadcast", broadcast, NULL},
-    {"multi_group_broadcast", multi_group_broadcast, NULL},
-    {"send_recv", send_recv, NULL},
-    {"grouped_send_recv", grouped_send_recv, NULL},
+    {.name = "broadcast", .move = broadcast},
+    {.name = "multi_group_broadcast", .move = multi_group_broadcast},
+    {.name = "send_recv", .move = send_recv},
+    {.name = "grouped_send_recv", .move = grouped_send_recv},
 };
 enum { OUR_COUNT = sizeof ours / sizeof *ours };
 
-const ps_reshard_method *reshard_method_named(arena *a, const char *name, const ps_reshard_method *added,
-                                              size_t added_count) {
-  if (!name) name = ours[OUR_COUNT - 1].name;
+static const ps_reshard_method *find_ours(const char *name) {
+  for (int i = 0; i < OUR_COUNT; i++)
+    if (strcasecmp(ours[i].name, name) == 0) return &ours[i];
+  return NULL;
+}
+
+static void register_method(ps_context *context, const ps_reshard_method *given) {
+  ps_reshard_method method;
+  read_options(context, &method, sizeof method, given);
+  if (!method.name || !method.move)
+    fail(context, PS_ERROR_USAGE, "a reshard method needs a name and a `move` function");
+  registry_entry *entry = registry_add(context, ENTRY_RESHARD_METHOD, method.name, find_ours(method.name),
+                                       &method, sizeof method);
+  ((ps_reshard_method *)entry->definition)->name = entry->name; /* the caller's need not last */
+}
+
+ps_status ps_context_register_reshard_method(ps_context *context, const ps_reshard_method *method) {
+  trap t;
+  if (TRAP(context, &t)) register_method(context, method);
+  return trap_close(&t);
+}
+
+const ps_reshard_method *reshard_method_named(arena *a, const char *name) {
+  const ps_reshard_method *method = name ? find_ours(name) : &ours[OUR_COUNT - 1];
+  if (!method) method = registry_find(a->context, ENTRY_RESHARD_METHOD, name);
+  if (method) return method;
   writer known = {.arena = a};
-  for (size_t i = 0; i < added_count + OUR_COUNT; i++) {
-    if (i < added_count && (!added || !added[i].name || !added[i].move))
-      fail(a->context, PS_ERROR_USAGE, "reshard method %zu needs a name and a function", i);
-    const ps_reshard_method *method = i < added_count ? &added[i] : &ours[i - added_count];
-    if (strcasecmp(method->name, name) == 0) return method;
-    write_format(&known, "%s%s", i ? ", " : "", method->name);
-  }
+  for (int i = 0; i < OUR_COUNT; i++) write_format(&known, "%s%s", i ? ", " : "", ours[i].name);
+  write_registered_names(&known, ENTRY_RESHARD_METHOD);
   fail(a->context, PS_ERROR_USAGE, "there is no reshard method '%s'; there are %s", name,
        writer_text(&known));
 }
 
 void reshard_method_move(arena *scratch, const ps_reshard_method *method, ps_group *world,
                          const ps_reshard_batch *batch) {
-  void *user = method->user;
-  for (int i = 0; i < OUR_COUNT; i++)
-    if (method == &ours[i]) user = scratch;
-  ps_status status = method->move(user, world, batch);
-  if (status == PS_OK) {
-    group_drain(world);
-    return;
-  }
-  const char *cause = arena_format(scratch, "%s", ps_context_error(scratch->context));
-  group_abandon(world); /* it may have left transfers in flight, whose buffers are about to go */
-
-  fail(scratch->context, status, "the reshard method '%s' failed%s%s", method->name, cause[0] ? ": " : "",
-       cause);
+  before_callback(scratch->context);
+  ps_status status = method->move(find_ours(method->name) ? scratch : method->user, world, batch);
+  if (status != PS_OK && !ps_context_error(scratch->context)[0])
+    notify(scratch->context, PS_ERROR, (location){0}, "the reshard method '%s' failed", method->name);
+  /* It may have left transfers in flight. Giving them up tells the other ranks the cause, so that comes
+   * first. */
+  if (status != PS_OK) group_abandon(world);
+  fail_unless_ok(scratch->context, status);
+  group_drain(world);
 }
 
 static void add_group(arena *a, rank_lists *groups, ps_rank_list group) {

@@ -5,10 +5,9 @@
 #include "ir/plan.h"
 #include "pipesplit/checkpoint.h"
 
-/* The embedder's `added` come before ours. NULL names the default; an unknown name fails, listing the known.
+/* One of ours, or of those in a's context. NULL names the default; an unknown name fails, listing the known.
  */
-const ps_reshard_method *reshard_method_named(arena *a, const char *name, const ps_reshard_method *added,
-                                              size_t added_count);
+const ps_reshard_method *reshard_method_named(arena *a, const char *name);
 /* It may allocate from `scratch`. */
 void reshard_method_move(arena *scratch, const ps_reshard_method *method, ps_group *world,
                          const ps_reshard_batch *batch);

@@ -92,7 +92,7 @@ static int64_t place_travellers(const travellers *list, int rank, char *room) {
 
 static void make_room(restorer *r, const travellers *list) {
   int64_t bytes = place_travellers(list, r->self->rank, NULL);
-  if (bytes > r->room_bytes) {
+  if (list->count && (!r->staging || bytes > r->room_bytes)) {
     arena_clear(r->staged);
     r->room_bytes = bytes + bytes / 4;
     r->room = open_device_memory(r->staged, r->request->device, r->self->device_ordinal, r->room_bytes,

@@ -141,18 +141,28 @@ static ps_status move_by_public_calls(void *user, ps_group *world, const ps_resh
   return status;
 }
 
+static ps_status give_up(void *user, ps_group *world, const ps_reshard_batch *batch) {
+  (void)user, (void)world, (void)batch;
+  return PS_ERROR_RUN;
+}
+
 static void an_embedder_adds_a_reshard_method(void **state) {
   fixture *f = *state;
   f->options.checkpoint = f->folder;
   assert_int_equal(ps_run(f->plan, &f->options), PS_OK);
-  ps_reshard_method mine = {"mine", move_by_public_calls, f};
+  ps_reshard_method mine = {sizeof mine, "mine", move_by_public_calls, f},
+                    broken = {sizeof broken, "broken", give_up, NULL};
+  assert_int_equal(ps_context_register_reshard_method(f->context, &mine), PS_OK);
+  assert_int_equal(ps_context_register_reshard_method(f->context, &mine), PS_ERROR_USAGE);
+  assert_int_equal(ps_context_register_reshard_method(f->context, &broken), PS_OK);
   f->options.resume = f->folder;
   f->options.steps = 2;
-  f->options.reshard_methods = &mine;
-  f->options.reshard_method_count = 1;
   f->options.reshard_method = "other";
   assert_int_equal(ps_run(f->plan, &f->options), PS_ERROR_USAGE);
-  assert_non_null(strstr(ps_context_error(f->context), "mine, broadcast"));
+  assert_non_null(strstr(ps_context_error(f->context), "grouped_send_recv, mine"));
+  f->options.reshard_method = "broken";
+  assert_int_equal(ps_run(f->plan, &f->options), PS_ERROR_RUN);
+  assert_non_null(strstr(ps_context_error(f->context), "the reshard method 'broken' failed"));
   f->options.reshard_method = "mine";
   assert_int_equal(ps_run(f->plan, &f->options), PS_OK);
   assert_int_equal(f->items_moved, 2); /* the tied weight, as each of the two ranks saw it */
