@@ -245,11 +245,11 @@ def test_random_data_is_in_range_and_the_same_for_any_layout(cli):
 def test_random_ids_that_another_ranks_program_uses(cli):
     cli.write("0.pir", "%ids = input : i64[300]\n%flat = stop_gradient(%ids)\nsend(%flat) {to = 1}\n")
     second = "%ids = recv {from = 0} : i64[300]\n%t = param : f32[9, 2]\n"
-    cli.write("1.pir", second + "%e = embedding(%t, %ids)\noutput(%ids, %e)\n")
+    cli.write("1.pir", second + "%e = embedding(%t, %ids)\noutput(%e)\n")
     for stage in (0, 1):
         cli("split", f"{stage}.pir", "--stage", stage, "--pp", 2, "-o", f"{stage}.json")
     cli("run", "0.json", "1.json", "--data", "random", "--output", "o")
-    assert set(load_file(cli.folder / "o")["ids"]) == set(range(9))
+    assert len(np.unique(load_file(cli.folder / "o")["e"], axis=0)) == 9
 
 
 def test_the_trace_has_each_job_of_each_step(cli):
