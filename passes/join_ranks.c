@@ -270,6 +270,7 @@ ps_plan *join_ranks(arena *parent, const ps_plan *plan, bool has_weights) {
               .traffic = match_by_ring(a, plan),
               .names = arena_alloc(a, (size_t)plan->rank_count, sizeof *j.names),
               .refused.causes.arena = a};
+  j.named = arena_grow(a, NULL, 0, sizeof *j.named);
   j.sent = arena_alloc(a, (size_t)j.traffic.count, sizeof *j.sent);
   for (int r = 0; r < plan->rank_count; r++) j.names[r].arena = a;
   read_all(&j);

@@ -1,4 +1,4 @@
-"""Asking the real Paddle. Run as a script, it records the answers in paddle/ that tests use without Paddle."""
+"""Asking the real Paddle. As a script, it records the answers in paddle/ that tests use without Paddle."""
 
 import json
 

@@ -99,7 +99,7 @@ def many_ops(rank, piece, x, last):
     x = F.dropout(x, 0.25, training=False, mode="downscale_in_infer").detach() + F.dropout(x, 0.0)
     x = paddle.matmul(x, rank.parameter("mix", TIME - 1, 3), transpose_x=True).flatten(1)
     x = x + rank.parameter("shift", 1, 1).expand([ROWS, 18]) + paddle.log(1 + x * x)
-    logits = rank.linear("head", F.layer_norm(x, 18), CLASSES)
+    logits = F.log_softmax(rank.linear("head", F.layer_norm(x, 18), CLASSES)) * 0.9
     soft = F.softmax(paddle.static.data("y", [ROWS, CLASSES]))
     hard = F.cross_entropy(logits, tokens[:, 0], ignore_index=5)
     return hard + F.cross_entropy(logits, soft, soft_label=True, reduction="sum")

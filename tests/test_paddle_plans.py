@@ -100,6 +100,19 @@ def test_every_schedule_is_proved_across_ranks(cli, schedule, pp, micro_batches)
     assert f" {''.join(texts).count('send_v2') * micro_batches} messages matched" in verdict
 
 
+def test_vpp_with_split_backward(cli):
+    plans = split_all(
+        cli,
+        [pipeline_rank(rank, 2, 2) for rank in range(2)],
+        "--schedule=vpp",
+        "--split-backward",
+        micro_batches=2,
+    )
+    programs = json.loads((cli.folder / plans[0]).read_text())["programs"]
+    assert {each["type"] for each in programs} == {"forward", "backward_b", "backward_w", "opt"}
+    assert "12 messages matched" in cli("verify", *plans).stdout
+
+
 def test_a_list_of_paddles_that_crosses_messages_on_two_ranks_is_caught(cli):
     plans = split_all(
         cli, [pipeline_rank(rank, 2, 3) for rank in range(2)], "--schedule", "vpp", micro_batches=5
@@ -351,3 +364,14 @@ def test_dropout_keeps_its_share_and_fetch_is_an_output(cli):
     cli("run", *split_all(cli, [p], micro_batches=1), "--output", "out")
     values = load_file(cli.folder / "out")["y"]
     assert set(np.unique(values)) == {0, np.float32(1 / 0.75)} and 0.72 < (values > 0).mean() < 0.78
+
+
+def test_ranks_in_our_own_text_are_reordered_and_run(cli):
+    first = (
+        "%x = constant {value = 3} : f32[2]\nsend(%x) {to = 1}\n%y = recv {from = 1, stage = 2} : f32[2]\n"
+    )
+    first += "%z = add(%y, %x)\nsend(%z) {to = 3}\n"
+    second = "%x = recv {from = 0} : f32[2]\n%y = mul(%x, %x)\nsend(%y) {to = 2}\n"
+    second += "%z = recv {from = 2, stage = 3} : f32[2]\n%out = sub(%z, %x)\noutput(%out)\n"
+    cli("run", *split_all(cli, [first, second], "--schedule", "vpp"), "--output", "out")
+    assert load_file(cli.folder / "out")["out"].tolist() == [9] * 8

@@ -142,6 +142,23 @@ static int row_sums(lowering *l, int x) {
 
 static int floored_log(lowering *l, int x) { return emit_map(l, OP_LOG, emit_scaled(l, x, 1, FLT_MIN)); }
 
+static int last_axis_softmax(lowering *l, int kind) {
+  int x = tensor_operand(l, 0);
+  if (axis_of(l, number_attr(l, "axis", -1), type_of(l, x)->rank) != last_axis(l, x))
+    cannot_lower(l, "its axis is not the last");
+  return emit_map(l, kind, x);
+}
+
+static void log_softmax(lowering *l, int kind) {
+  give_result(l, 0, floored_log(l, last_axis_softmax(l, kind)));
+}
+
+/* The softmax of the logarithms is the softmax again. */
+static void log_softmax_grad(lowering *l, int kind) {
+  int chances = last_axis_softmax(l, kind), dy = tensor_operand(l, 1);
+  give_result(l, 0, emit_binary(l, OP_SUB, dy, emit_binary(l, OP_MUL, chances, row_sums(l, dy))));
+}
+
 /* Paddle's loss has one entry a row, so our cross_entropy, which sums them, cannot stand in. */
 static void cross_entropy(lowering *l, int kind) {
   int chances = emit_map(l, kind, tensor_operand(l, 0)), logs;
@@ -176,6 +193,8 @@ const lowering_rule paddle_layer_rules[] = {
     {"embedding_grad", embedding_grad, OP_EMBEDDING_GRAD},
     {"dropout", dropout, OP_DROPOUT},
     {"dropout_grad", dropout_grad, OP_MUL},
+    {"log_softmax", log_softmax, OP_SOFTMAX},
+    {"log_softmax_grad", log_softmax_grad, OP_SOFTMAX},
     {"cross_entropy_with_softmax", cross_entropy, OP_SOFTMAX},
     {"cross_entropy_with_softmax_grad", cross_entropy_grad, OP_MUL},
     {0},

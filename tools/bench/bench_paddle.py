@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -23,38 +24,75 @@ class Layout(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t), ("pp", ctypes.c_int), ("micro_batches", ctypes.c_int)]
 
 
-def build_program() -> Any:
-    """A middle stage of linear and tanh layers, with SGD. A layer has ten ops in all."""
+def build_layer() -> Any:
+    """A middle stage of one linear and tanh layer, with SGD: ten ops, four messages and the rate."""
     import paddle
 
     paddle.enable_static()
-    main, layers = paddle.static.Program(), OPS // 10
+    main = paddle.static.Program()
     with paddle.static.program_guard(main, paddle.static.Program()):
-        y = x = paddle._C_ops.recv_v2([4, 8], paddle.float32, 0, 1, True, False)
+        x = paddle._C_ops.recv_v2([4, 8], paddle.float32, 0, 1, True, False)
         x.stop_gradient = False
-        for _ in range(layers):
-            y = paddle.tanh(paddle.nn.Linear(8, 8)(y))
+        y = paddle.tanh(paddle.nn.Linear(8, 8)(x))
         paddle._C_ops.send_v2(y, 2, 1, True, False)
-        block = main.global_block()
-        rate = paddle.full([], 0.1)
-        forward_end, parameters = block.num_ops(), block.all_parameters()
+        parameters = main.global_block().all_parameters()
         seed = paddle._C_ops.recv_v2([4, 8], paddle.float32, 0, 3, True, False)
         *gradients, dx = paddle.autograd.ir_backward.grad(y, [*parameters, x], seed)
         paddle._C_ops.send_v2(dx, 4, 1, True, False)
-        backward_end = block.num_ops()
+        rate = paddle.full([], 0.1)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             paddle._C_ops.sgd_(parameter, rate, gradient, None, False)
-    for index, op in enumerate(block.ops):
-        op.op_role = (index >= forward_end) + (index >= backward_end)
     return main
+
+
+def build_program() -> Any:
+    """That layer many times over. Cloning its ops is far quicker than differentiating them all."""
+    import paddle
+    from paddle.base.libpaddle import pir
+
+    layer, main = build_layer(), paddle.static.Program()
+    ops = layer.global_block().ops
+    recv, send, recv_back, send_back = (i for i, op in enumerate(ops) if op.name().endswith("_v2"))
+    mappings = [pir.IrMapping() for _ in range(OPS // 10)]
+
+    def clone(start: int, end: int, mapping: Any, role: int) -> list[Any]:
+        copies = [op.clone(mapping, pir.CloneOptions(False, True, False)) for op in ops[start:end]]
+        for copy in copies:
+            copy.op_role = role
+        return copies
+
+    def chain(first: int, last: int, layers: list[Any], role: int) -> None:
+        value = clone(first, first + 1, layers[0], role)[0].result(0)
+        for mapping in layers:
+            mapping.add(ops[first].result(0), value)
+            clone(first + 1, last, mapping, role)
+            value = mapping.look_up(ops[last].operand_source(0))
+        clone(last, last + 1, layers[-1], role)
+
+    with paddle.static.program_guard(main):
+        for number, mapping in enumerate(mappings):
+            for copy in clone(0, recv, mapping, 0):
+                copy.set_str_attr("parameter_name", f"{copy.str_attr('parameter_name')}_{number}")
+        chain(recv, send, mappings, 0)
+        chain(recv_back, send_back, mappings[::-1], 1)
+        rate = clone(send_back + 1, send_back + 2, mappings[0], 2)[0].result(0)
+        for mapping in mappings:
+            mapping.add(ops[send_back + 1].result(0), rate)
+            clone(send_back + 2, len(ops), mapping, 2)
+    return main
+
+
+def processor_time() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = processor_time()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(processor_time() - start)
     return sorted(times)[repeats // 2]
 
 
@@ -105,7 +143,8 @@ def main() -> None:
         "pipesplit as a Paddle pass: print, split, rebuild": time_pass("pipesplit_1F1B", program),
         "Paddle's pass, in memory": (paddles := time_pass("pipeline_scheduler_1F1B", program)),
     }
-    print(f"| 1F1B on {program.global_block().num_ops():,} ops | seconds | times faster than Paddle's pass |")
+    count = program.global_block().num_ops()
+    print(f"| 1F1B on {count:,} ops | CPU seconds | times faster than Paddle's pass |")
     print("| --- | ---: | ---: |")
     for name, taken in rows.items():
         print(f"| {name} | {taken:.4f} | {paddles / taken:,.1f} |")
