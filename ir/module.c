@@ -109,7 +109,7 @@ int module_copy_op(module *m, const module *from, const op *o, int *map) {
 
 const attr *op_attr(const op *o, const char *key) {
   for (int i = 0; i < o->attr_count; i++)
-    if (strcmp(o->attrs[i].key, key) == 0) return &o->attrs[i];
+    if (o->attrs[i].key[0] == key[0] && strcmp(o->attrs[i].key, key) == 0) return &o->attrs[i];
   return NULL;
 }
 

@@ -10,12 +10,17 @@ static const char *shared_name(const module *m, const op *o) {
   return name ? name : op_string(o, "name");
 }
 
+/* Older releases put is_ in front, and one misspelt the rest. */
+static bool says_persistable(const char *key) {
+  if (key[0] == 'i') return strcmp(key, "is_persistable") == 0 || strcmp(key, "is_persisable") == 0;
+  return key[0] == 'p' && key[1] == 'e' && strcmp(key, "persistable") == 0;
+}
+
 static bool persists(const module *m, int v) {
-  static const char *const spellings[] = {"persistable", "is_persistable", "is_persisable"};
   const op *o = value_op(m, v);
   int result = v - o->first_result;
-  for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
-    const attr *flag = op_attr(o, spellings[i]);
+  for (int i = 0; i < o->attr_count; i++) {
+    const attr *flag = says_persistable(o->attrs[i].key) ? &o->attrs[i] : NULL;
     if (flag && flag->kind == ATTR_LIST) flag = result < flag->count ? &flag->items[result] : NULL;
     if (flag) return (flag->kind == ATTR_BOOL || flag->kind == ATTR_INT) && flag->integer;
   }
