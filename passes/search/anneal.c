@@ -109,7 +109,7 @@ static inline bool is_allowed(const annealer *an, const front *f, const search_j
 }
 
 static void try_change(annealer *an, front *f, change c) {
-  search_job old[MOST_MOVED], new[MOST_MOVED];
+  search_job old[MOST_MOVED] = {{0}}, new[MOST_MOVED] = {{0}};
   for (int i = 0; i < c.count; i++)
     old[i] = new[i < c.split ? i + c.count - c.split : i - c.split] = f->next[i * an->now.sign];
   if (!is_allowed(an, f, old, new, c)) return;
