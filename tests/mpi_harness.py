@@ -11,6 +11,8 @@ from harness import BUILD
 CHECKS = BUILD / "tests" / "comm"
 THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
+# Beside other tests, an Open MPI that yields loses a time slice to them at each poll.
+MPIRUN += ["--mca", "mpi_yield_when_idle", "0"]
 ON_THIS_HOST = ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
 ENVIRONMENT = {**os.environ, "PIPESPLIT_MODULE_PATH": str(BUILD)}
 # Open MPI leaks, in plugins that it has unloaded by the time that leaks are listed.

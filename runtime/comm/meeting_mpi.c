@@ -1,5 +1,6 @@
 /* A meeting and a wire over MPI. Rank 0 keeps the store, and its watch answers the others' queries. */
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/comm/meeting.h"
 #include "runtime/comm/mpi/module.h"
@@ -14,6 +15,7 @@ typedef struct mpi_wire {
   wire base;
   const mpi_module *mpi;
   mpi_session *session;
+  bool is_crowded; /* the host has more ranks than cores */
 } mpi_wire;
 
 typedef struct mpi_meeting {
@@ -34,7 +36,7 @@ static request_state wait_for_transfer(wire *base, transfer *t, double seconds) 
   mpi_wire *w = (mpi_wire *)base;
   request_state state = w->mpi->test(w->session, t);
   if (state != REQUEST_PENDING || seconds <= 0) return state;
-  double start = monotonic_seconds(), eager = 3e-4 + (double)t->bytes * 2e-9;
+  double start = monotonic_seconds(), eager = w->is_crowded ? 0 : 3e-4 + (double)t->bytes * 2e-9;
   while (state == REQUEST_PENDING && monotonic_seconds() - start < seconds) {
     back_off(start, eager, 5e-4);
     state = w->mpi->test(w->session, t);
@@ -154,11 +156,13 @@ meeting *meet_over_mpi(arena *a, const ps_launch_options *options) {
   if (strcmp(mpi->version, PIPESPLIT_VERSION) != 0)
     fail(a->context, PS_ERROR_RUN, "the mpi module is of version %s, not " PIPESPLIT_VERSION, mpi->version);
   mpi_meeting *m = arena_alloc(a, 1, sizeof *m);
-  *m = (mpi_meeting){.link = {{.table = &wire_functions}, mpi, mpi->open()}, .arena = a, .options = *options};
+  *m = (mpi_meeting){
+      .link = {{.table = &wire_functions}, mpi, mpi->open(), false}, .arena = a, .options = *options};
   if (!m->link.session) fail(a->context, PS_ERROR_MEMORY, "cannot start a thread for MPI");
   arena_defer(a, close_session, &m->link);
   mpi_state state = outlast_phase(m, MPI_PHASE_STARTING, "all ranks to start MPI");
   if (state.problem) fail(a->context, PS_ERROR_RUN, "cannot use MPI: %s", state.problem);
+  m->link.is_crowded = state.local_size > sysconf(_SC_NPROCESSORS_ONLN);
   m->link.base.last_channel = state.last_tag;
   m->base = (meeting){&table, state.rank, state.size, state.local_rank, state.local_size, &m->link.base};
   if (state.rank == 0) m->table = meet_in_memory(a, state.size);

@@ -1,6 +1,5 @@
 #include "runtime/comm/waiting.h"
 
-#include <sched.h>
 #include <time.h>
 
 static struct timespec as_timespec(double seconds) {
@@ -34,8 +33,5 @@ bool condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, doub
 
 void back_off(double start, double eager, double longest_sleep) {
   double waited = monotonic_seconds() - start;
-  if (waited < eager)
-    sched_yield();
-  else
-    sleep_seconds(waited / 16 < longest_sleep ? waited / 16 : longest_sleep);
+  if (waited >= eager) sleep_seconds(waited / 16 < longest_sleep ? waited / 16 : longest_sleep);
 }
