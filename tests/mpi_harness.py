@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -29,9 +30,16 @@ def mpirun(ranks):
     return [*MPIRUN, *ON_THIS_HOST, "-n", ranks]
 
 
+def heed_ctrl_c():
+    """A shell's background jobs inherit an ignored SIGINT, which pipesplit respects."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(command, folder=None, env=MPI_ENVIRONMENT, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*map(str, command)], cwd=folder, env=env, **pipes, **options)
+    return subprocess.Popen(
+        [*map(str, command)], cwd=folder, env=env, preexec_fn=heed_ctrl_c, **pipes, **options
+    )
 
 
 def finish(process, succeeds=True):
