@@ -56,10 +56,12 @@ static bool bind_name(layout *l, int p, const op *o, int v) {
   int named = name_map_add(&l->names, m->dialect->shared_name(m, o), *own == NO_CELL ? l->cell_count : *own);
   if (*own != NO_CELL) return named == *own;
   bool takes = o->traits & TRAIT_TAKES; /* with no cell yet, it comes from outside the plan */
-  if (named == l->cell_count) add_cell(l, m, v, takes || m->dialect->persists(m, v));
+  bool is_new = named == l->cell_count;
+  if (is_new) add_cell(l, m, v, takes || m->dialect->persists(m, v));
   cell *c = &l->cells[ *own = named];
   if (c->bytes != type_bytes(value_type(m, v))) return false;
   if (takes || (o->traits & TRAIT_PERSISTS)) return takes || c->persists;
+  if (c->persists && !is_new) return false; /* it would write over a parameter or a state */
   if (c->made_in >= 0 && !are_alternatives(&l->rank->programs[p], &l->rank->programs[c->made_in]))
     return false;
   c->made_in = p;

@@ -2,6 +2,8 @@
  * jobs has its backward ops in two. */
 #include "passes/split.h"
 
+#include <string.h>
+
 #include "ir/dialect.h"
 #include "ir/name_map.h"
 
@@ -52,6 +54,16 @@ static void note_use(splitter *s, int user, int v) {
   s->users[v] |= sibling ? USED_BY_SIBLING : USED_BY_OTHERS;
 }
 
+/* A program may choose one name twice, or one that is also generated. */
+static void claim_name(splitter *s, int v) {
+  int holder = name_map_add(&s->taken, s->names[v], v);
+  if (holder != v)
+    fail_at(s->scratch->context, op_location(s->m, value_op(s->m, v)),
+            "%s and %s would both be handed on as %s; rename one",
+            describe_op(s->scratch, s->m, value_op(s->m, v)),
+            describe_op(s->scratch, s->m, value_op(s->m, holder)), s->names[v]);
+}
+
 static void survey(splitter *s) {
   const module *m = s->m;
   for (int i = 0, own = 0; i < m->op_count; i++) {
@@ -61,6 +73,7 @@ static void survey(splitter *s) {
     if ((o->traits & (s->parts[i].anonymous ? TRAIT_TAKES : TRAIT_NAMED | TRAIT_TAKES)) && o->result_count) {
       s->names[o->first_result] = m->dialect->shared_name(m, o);
       s->kept[o->first_result] = true;
+      if (strncmp(s->names[o->first_result], "var_", 4) == 0) claim_name(s, o->first_result);
       if (o->traits & TRAIT_TAKES) rank_add_external(s->plan, s->rank, s->names[o->first_result]);
     }
     for (int k = 0; k < o->arg_count; k++)
@@ -97,21 +110,11 @@ static int walk_on(const splitter *s, op_walk *walk) {
   return i;
 }
 
-/* A rank's own program chooses its names, and may choose one twice. */
-static void claim_name(splitter *s, int v) {
-  int holder = name_map_add(&s->taken, s->names[v], v);
-  if (holder != v)
-    fail_at(s->scratch->context, op_location(s->m, value_op(s->m, v)),
-            "%s and %s would both be handed on as %s; rename one",
-            describe_op(s->scratch, s->m, value_op(s->m, v)),
-            describe_op(s->scratch, s->m, value_op(s->m, holder)), s->names[v]);
-}
-
 static void add_input(splitter *s, module *body, int v) {
   if (v == NO_VALUE || s->mapped_for[v] == s->rank->program_count) return;
   s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
   s->mapped_for[v] = s->rank->program_count;
-  if (s->plan->kind == PLAN_OF_RANKS) claim_name(s, v);
+  if (s->plan->kind == PLAN_OF_RANKS || s->taken.count) claim_name(s, v);
 }
 
 static void add_inputs(splitter *s, module *body, op_walk walk) {

@@ -67,3 +67,10 @@ def test_a_link_to_the_output_stays_a_link(cli):
     (cli.folder / "link.json").symlink_to(target)
     cli("split", GPT, "-o", "link.json")
     assert (cli.folder / "link.json").is_symlink() and "pipesplit-plan" in target.read_text()
+
+
+@pytest.mark.parametrize("command", ["split", "opt", "profile", "show"])
+def test_an_output_never_overwrites_the_input(cli, command):
+    program = cli.write("p.pir", GPT.read_text())
+    assert "would overwrite" in cli.refuses(command, "p.pir", "-o", "./p.pir", status=2)
+    assert program.read_text() == GPT.read_text()

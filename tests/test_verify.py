@@ -165,3 +165,19 @@ def test_1f1b_holds_activations_for_the_stages_and_fthenb_for_all(cli):
         return cli.json("split", cli.write("p.pir", PROGRAM), *layout)["ranks"][0]["peak_bytes"]
 
     assert peak("1f1b", 8) == peak("1f1b", 64) < peak("fthenb", 8) < peak("fthenb", 64)
+
+
+def test_a_value_kept_over_a_parameter_is_found(cli, plan):
+    program(plan, 1, "backward")["text"] += '%z = constant {value = 0} : f32[6, 6]\nkeep(%z) {name = "v"}\n'
+    assert "kept under one name" in fault(cli, plan)
+
+
+def test_a_parameter_with_a_generated_name_is_refused(cli):
+    taken = cli.json("split", cli.write("p.pir", PROGRAM))["programs"][2]["inputs"]
+    name = next(name for name in taken if name.startswith("var_"))
+    assert f"both be handed on as {name}" in cli.refuses("split", cli.write("p.pir", PROGRAM.replace("%v", f"%{name}")))
+
+
+def test_a_plan_over_its_own_limit_is_found(cli, plan):
+    plan["layout"]["memory_limit"] = 100
+    assert "over the plan's memory_limit" in fault(cli, plan)

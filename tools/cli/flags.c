@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "tools/cli/cli.h"
 
@@ -105,6 +106,30 @@ static int take_flag(cli *c, int at, const flag *flags, const flag *layout_flags
   return at;
 }
 
+bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  if (!a || !b) return false;
+  if (stat(a, &first) != 0 || stat(b, &second) != 0) return strcmp(a, b) == 0;
+  return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+void protect_inputs(const cli *c, const char *flag_name, const char *path) {
+  for (int i = 0; i < c->file_count; i++)
+    if (is_same_file(path, c->files[i])) usage_error(c, "%s would overwrite %s", flag_name, c->files[i]);
+}
+
+/* What -o names is written, and every other file is read. */
+static void check_output(const cli *c, const flag *flags, const ps_layout *layout) {
+  const flag *output = find_flag(flags, "-o", 2);
+  const char *path = output ? *(const char **)output->target : NULL;
+  protect_inputs(c, "-o", path);
+  for (const flag *f = flags; path && f->name; f++)
+    if (f != output && f->kind == FLAG_TEXT && is_same_file(path, *(const char **)f->target))
+      usage_error(c, "-o would overwrite the file of %s", f->name);
+  if (is_same_file(path, layout->costs) || is_same_file(path, layout->schedule))
+    usage_error(c, "-o would overwrite %s, which the layout names", path);
+}
+
 void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
   ps_layout unused;
   ps_layout *l = layout ? layout : &unused;
@@ -140,4 +165,5 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
   if (c->file_count < c->command->least_files) usage_error(c, "a file is missing");
   if (c->file_count > c->command->most_files)
     usage_error(c, "unexpected argument '%s'", c->files[c->command->most_files]);
+  check_output(c, flags, l);
 }

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/cli/plan_files.h"
@@ -62,12 +61,6 @@ static bool report_step(void *user, const ps_run_step *step) {
   return true;
 }
 
-static bool is_same_file(const char *a, const char *b) {
-  struct stat first, second;
-  if (!a || !b) return false;
-  if (stat(a, &first) != 0 || stat(b, &second) != 0) return strcmp(a, b) == 0;
-  return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
 
 /* Only the weights may be replaced, and only by their successors. */
 static void refuse_overwriting(const cli *c, const ps_run_options *o) {
@@ -77,9 +70,7 @@ static void refuse_overwriting(const cli *c, const ps_run_options *o) {
     for (int other = written + 1; other < (written ? 6 : 5); other++)
       if (is_same_file(paths[written], paths[other]))
         usage_error(c, "%s and %s name the same file, %s", names[written], names[other], paths[written]);
-    for (int i = 0; i < c->file_count; i++)
-      if (is_same_file(paths[written], c->files[i]))
-        usage_error(c, "%s would overwrite %s", names[written], c->files[i]);
+    protect_inputs(c, names[written], paths[written]);
   }
 }
 
