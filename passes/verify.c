@@ -25,8 +25,10 @@ static void settle_memory(arena *scratch, ps_plan *plan, rank_plan *rank) {
            "peak_bytes is %" PRId64 ", but its jobs need %" PRId64 "; correct it, or set it to null",
            rank->peak_bytes, rank->memory->peak_bytes);
   /* The planner's trials, which state no peak yet, may be over the limit. */
-  if (rank->peak_bytes >= 0 && plan->layout.memory_limit && rank->memory->peak_bytes > plan->layout.memory_limit)
-    refute(scratch, rank, "its jobs need %" PRId64 " bytes, which is over the plan's memory_limit of %" PRId64,
+  if (rank->peak_bytes >= 0 && plan->layout.memory_limit &&
+      rank->memory->peak_bytes > plan->layout.memory_limit)
+    refute(scratch, rank,
+           "its jobs need %" PRId64 " bytes, which is over the plan's memory_limit of %" PRId64,
            rank->memory->peak_bytes, plan->layout.memory_limit);
   rank->peak_bytes = rank->memory->peak_bytes;
 }

@@ -175,7 +175,9 @@ def test_a_value_kept_over_a_parameter_is_found(cli, plan):
 def test_a_parameter_with_a_generated_name_is_refused(cli):
     taken = cli.json("split", cli.write("p.pir", PROGRAM))["programs"][2]["inputs"]
     name = next(name for name in taken if name.startswith("var_"))
-    assert f"both be handed on as {name}" in cli.refuses("split", cli.write("p.pir", PROGRAM.replace("%v", f"%{name}")))
+    assert f"both be handed on as {name}" in cli.refuses(
+        "split", cli.write("p.pir", PROGRAM.replace("%v", f"%{name}"))
+    )
 
 
 def test_a_plan_over_its_own_limit_is_found(cli, plan):

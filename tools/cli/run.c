@@ -61,7 +61,6 @@ static bool report_step(void *user, const ps_run_step *step) {
   return true;
 }
 
-
 /* Only the weights may be replaced, and only by their successors. */
 static void refuse_overwriting(const cli *c, const ps_run_options *o) {
   const char *names[] = {"--save", "--output", "--trace", "--data", "--tokens", "--weights"};
