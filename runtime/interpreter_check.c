@@ -65,7 +65,7 @@ static void refuse_op(arena *a, refusals *list, const module *m, const op *o) {
 }
 
 static void check_ops(arena *a, const ps_plan *plan, const device_table *table) {
-  refusals list = {.by_form.arena = a};
+  refusals list = {.by_form.arena = a, .items = arena_grow(a, NULL, 0, sizeof *list.items)};
   for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++) {
     for (int p = 0; p < rank->program_count; p++) {
       const module *m = rank->programs[p].body;
@@ -75,7 +75,7 @@ static void check_ops(arena *a, const ps_plan *plan, const device_table *table) 
           refuse_op(a, &list, m, o);
     }
   }
-  if (!list.items) return;
+  if (!list.by_form.count) return;
   writer out = {.arena = a};
   for (size_t i = 0; i < list.by_form.count && i < MOST_LISTED; i++) {
     const refusal *r = &list.items[i];
