@@ -22,6 +22,8 @@ static const struct layout_field {
     {"costs", TEXT, offsetof(ps_layout, costs)},
     {"split_backward", SWITCH, offsetof(ps_layout, split_backward)},
     {"recompute", SWITCH, offsetof(ps_layout, recompute)},
+    {"cut_forward", TEXT, offsetof(ps_layout, cut_forward)},
+    {"cut_backward", TEXT, offsetof(ps_layout, cut_backward)},
 };
 enum { FIELD_COUNT = sizeof fields / sizeof *fields };
 

@@ -301,3 +301,10 @@ def test_the_example_fine_tunes_as_torch_does(name, tmp_path, monkeypatch):
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     theirs = train_in_torch(model, optimizer, {"input_ids": rows, "labels": rows}, 4, 5)
     assert_close_losses([float(loss) for loss in re.findall(r"loss (\S+)", printed)], theirs)
+
+
+def test_the_examples_of_the_manual():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pytorch.md").read_text(), re.S)
+    assert len(blocks) == 2
+    for block in blocks:
+        exec(block, {})
