@@ -22,7 +22,7 @@ def closed(schema):
     if not isinstance(schema, dict):
         return schema
     inner = {key: closed(part) for key, part in schema.items()}
-    return inner | {"additionalProperties": False} if schema.get("type") == "object" else inner
+    return {"additionalProperties": False} | inner if schema.get("type") == "object" else inner
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,8 @@ def closed(schema):
 def test_plans_follow_the_schema(cli, command):
     cli.write("p.pir", WHOLE)
     cli.write("paddle.txt", (ROOT / "tests" / "paddle" / "control_flow.txt").read_text())
-    jsonschema.validate(cli.json(*command.split()), closed(SCHEMA))
+    errors = jsonschema.Draft202012Validator(closed(SCHEMA)).iter_errors(cli.json(*command.split()))
+    assert [error.message for error in errors] == []
 
 
 def test_the_schema_refuses_what_the_reader_does(cli):

@@ -10,7 +10,8 @@ extern "C" {
 
 /* Runs the passes named in `passes`, separated by commas. The library reads these attributes:
  *   pp_degree, num_micro_batches, vpp_degree, schedule_mode, dp_degree, mp_degree   as in ps_layout
- *   memory_limit, objective, costs, recompute, shard_optimizer, split_backward   likewise
+ *   memory_limit, objective, costs, recompute, shard_optimizer, split_backward,
+ *   cut_forward, cut_backward   likewise
  *   pp_stage   the module is the program of that one pipeline rank
  * Registered passes see all attributes. Any other is an error unless one of them runs.
  * Destroy the result before `module`. */

@@ -34,9 +34,9 @@ static attr place_of(const module *m, int v) {
   bool typed = ((const paddle_format *)m->extra)->typed_numbers;
   return (attr){.key = "place",
                 .kind = ATTR_OTHER,
-                .spelling = m->dialect == &paddle_json_dialect ? "{\"#\":\"1.a_place\",\"D\":[0,0,\"\"]}"
-                            : typed                            ? "(pd_op.Place)Place(undefined:0)"
-                                                               : "Place(undefined:0)"};
+                .spelling = is_paddle_json(m) ? "{\"#\":\"1.a_place\",\"D\":[0,0,\"\"]}"
+                            : typed           ? "(pd_op.Place)Place(undefined:0)"
+                                              : "Place(undefined:0)"};
 }
 
 static const char *keyword_value_name(arena *store, const char *name) {

@@ -16,6 +16,9 @@ extern const dialect paddle_text_dialect, paddle_json_dialect;
 static inline bool is_paddle(const module *m) {
   return strncmp(m->dialect->name, "Paddle", strlen("Paddle")) == 0;
 }
+static inline bool is_paddle_json(const module *m) {
+  return strcmp(m->dialect->name, paddle_json_dialect.name) == 0;
+}
 
 /* A module's `extra`. */
 typedef struct paddle_format {

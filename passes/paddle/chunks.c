@@ -36,10 +36,9 @@ static int by_neighbours(const int *stated, int i) {
  */
 int *paddle_find_chunks(arena *a, const module *m, const role *roles, int chunks) {
   if (!paddle_chunk_count(m))
-    fail_at(
-        a->context, (location){.source = m->source},
-        "this schedule has %d chunks a rank, but no op has a chunk_id%s", chunks,
-        m->dialect == &paddle_json_dialect ? "; Paddle drops it from JSON, so give the printed text" : "");
+    fail_at(a->context, (location){.source = m->source},
+            "this schedule has %d chunks a rank, but no op has a chunk_id%s", chunks,
+            is_paddle_json(m) ? "; Paddle drops it from JSON, so give the printed text" : "");
   const int *stated = read_stated(a, m, roles, chunks);
   int *found = arena_ints(a, (size_t)m->op_count, NO_CHUNK);
   for (int i = m->op_count - 1; i >= 0; i--) {

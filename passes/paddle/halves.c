@@ -52,7 +52,7 @@ static void add_half(module *out, const module *m, const op *o, int dropped, int
   module_copy_op(out, m, o, map);
   value *unwanted = &out->values[map[v]];
   unwanted->name = arena_format(out->store, "%s_unwanted", unwanted->name);
-  unwanted->type = m->dialect == &paddle_json_dialect ? &paddle_json_null_type : &paddle_text_null_type;
+  unwanted->type = is_paddle_json(m) ? &paddle_json_null_type : &paddle_text_null_type;
   map[v] = other_half;
 }
 
