@@ -58,7 +58,7 @@ static int add_packing(const sharder *s, const op *user, op_kind kind, int v, in
   op header = op_across(s->out->store, kind, user, s->line);
   op_set_attr(s->out->store, &header, attr_int("axis", axis));
   op_set_attr(s->out->store, &header, attr_int("size", value_type(s->m, v)->dims[axis]));
-  const char *name = arena_format(s->out->store, "%s@%d", s->m->values[v].name, s->out->value_count);
+  const char *name = arena_format(s->out->store, "%s@padded%d", s->m->values[v].name, s->out->value_count);
   return build_value(s->out, header, VALUES(local), name, NULL);
 }
 

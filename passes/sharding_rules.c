@@ -16,8 +16,9 @@ static bool is_last(const shard_site *s, int tensor, int axis) {
 }
 
 int labelled_axis(const shard_site *site, int tensor, int64_t label, int otherwise) {
-  for (int axis = 0; axis < type_of(site, tensor)->rank; axis++)
-    if (sharding_rule_of(site->op->kind)->label(site, tensor, axis) == label) return axis;
+  const sharding_rule *rule = sharding_rule_of(site->op->kind);
+  for (int axis = 0; rule->label && axis < type_of(site, tensor)->rank; axis++)
+    if (rule->label(site, tensor, axis) == label) return axis;
   return otherwise;
 }
 

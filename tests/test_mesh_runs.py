@@ -84,7 +84,8 @@ def test_a_stored_plan_runs_on_its_mesh(cli):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_an_id_in_the_padding_of_a_sharded_table_stops_every_rank(cli, device):
-    text = "%ids = input : i64[2]\n%table = param {shard = 0} : f32[5, 3]\n%y = embedding(%table, %ids)\noutput(%y)\n"
+    text = "%ids = input : i64[2]\n%table = param {shard = 0} : f32[5, 3]\n"
+    text += "%y = embedding(%table, %ids)\noutput(%y)\n"
     save_file({"ids": np.array([0, 4, 1, 5])}, cli.folder / "data")
     flags = ["--dp", 2, "--tp", 2, "--data", "data", "--device", device]
     message = cli.refuses(
@@ -153,11 +154,13 @@ def test_random_programs_on_random_meshes(cli, seed):
         ),
         (
             ["4, 5, 6", "5"],
-            "%m = mean(%a) {axes = [0, -1]}\n%s = sum(%a) {axes = [2, 0]}\n%d = sub(%m, %s)\n%y = mul(%d, %b)",
+            "%m = mean(%a) {axes = [0, -1]}\n%s = sum(%a) {axes = [2, 0]}\n"
+            "%d = sub(%m, %s)\n%y = mul(%d, %b)",
         ),
         (
             ["4, 6", "4, 1, 1"],
-            "%s = reshard(%a) {shard = 0}\n%r = dist_reshape(%s) {shape = [4, -1, 2], shard = 0}\n%y = mul(%r, %b)",
+            "%s = reshard(%a) {shard = 0}\n"
+            "%r = dist_reshape(%s) {shape = [4, -1, 2], shard = 0}\n%y = mul(%r, %b)",
         ),
     ],
     ids=range(8),
@@ -168,7 +171,8 @@ def test_each_rule_for_each_pair_of_marks(cli, shapes, ops):
             f"%{n} = param {{std = 0.5, shard = {k}}} : f32[{s}]"
             for n, k, s in zip("ab", marks, shapes, strict=True)
         ]
-        ending = '%z = tanh(%y)\n%loss = sum(%z)\nminimize(%loss) {optimizer = "sgd", lr = 0.01, clip_norm = 1.0}\n'
+        ending = "%z = tanh(%y)\n%loss = sum(%z)\n"
+        ending += 'minimize(%loss) {optimizer = "sgd", lr = 0.01, clip_norm = 1.0}\n'
         return cli.write("p.pir", "\n".join([*lines, ops, ending]))
 
     expected = train(cli, program((0, 0)), batches=1)

@@ -29,7 +29,8 @@ def transformer(
 """
 
     def linear(name: str, x: str, rows: int, columns: int, shard: int) -> str:
-        return f"%{name}.w = param {{shard = {shard}}} : f32[{rows}, {columns}]\n%{name} = linear(%{x}, %{name}.w)\n"
+        weight = f"%{name}.w = param {{shard = {shard}}} : f32[{rows}, {columns}]\n"
+        return f"{weight}%{name} = linear(%{x}, %{name}.w)\n"
 
     def norm(name: str, x: str) -> str:
         return f'%{name}.w = param {{init = "ones"}} : f32[{width}]\n%{name} = rms_norm(%{x}, %{name}.w)\n'
