@@ -4,13 +4,11 @@ import json
 import os
 import random
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from gpu_harness import stand_in
-from harness import PROGRAM, ROOT, shared, shared_files
+from harness import ROOT, shared, shared_files
 from random_programs import random_program
 from safetensors.numpy import load_file, save_file
 
@@ -18,16 +16,6 @@ MOE = ROOT / "examples" / "moe.pir"
 THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
 SEEDS = range(300 if THOROUGH else 24)
 GPT_MESHES = [{"tp": 2}, {"pp": 2, "dp": 2, "tp": 2}]
-
-
-def over_mpi(cli, processes, *arguments):
-    if not shutil.which("mpirun"):
-        pytest.skip("there is no mpirun")
-    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", processes]
-    command = [*launcher, PROGRAM, "run", *arguments, "--transport", "mpi"]
-    return subprocess.run(
-        list(map(str, command)), cwd=cli.folder, capture_output=True, text=True, timeout=300
-    )
 
 
 def train(cli, program, *flags, batches=4, pp=1, dp=1, tp=1, mpi=False, env=None):
