@@ -2,6 +2,7 @@
 #include "ir/paddle/dialect.h"
 #include "passes/accumulation.h"
 #include "passes/compile.h"
+#include "passes/gradient_flow.h"
 #include "passes/paddle/prepare.h"
 #include "passes/passes.h"
 #include "passes/pieces.h"
@@ -95,6 +96,15 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
     fail(parent->context, PS_ERROR_USAGE, "there is no stage %d with --pp %d; stages count from 0", rank,
          plan->layout.pp);
   if (!m->op_count) fail_at(parent->context, (location){.source = m->source}, "the program is empty");
+  if (plan->layout.recompute || plan->layout.costs)
+    fail(parent->context, PS_ERROR_USAGE,
+         "--recompute and --costs are for whole programs; leave them out with --stage");
+  const op *minimize = find_minimize(m);
+  if (minimize)
+    notify(parent->context, PS_WARNING, op_location(m, minimize),
+           "one rank's program is not differentiated, so this plan cannot run; write its gradients and "
+           "updates, or "
+           "split the whole program without --stage");
   schedule_rank(plan, m, rank);
   arena *scratch = arena_new(parent);
   split_rank(scratch, plan, m);

@@ -60,6 +60,24 @@ static void copy_our_op(lowering *l) {
   }
 }
 
+/* Our programs name their values, and may change one in place once it is sent. So each end of a message is a
+ * copy, on its own stage and under its own name. */
+static lowered *copy_here(lowering *l, const lowered *x, const char *name) {
+  int v = build_value(l->out, op_like(OP_STOP_GRADIENT, &l->place), VALUES(x->value), name, NULL);
+  return arena_copy(l->scratch, &(lowered){.type = x->type, .value = v}, 1, sizeof(lowered));
+}
+
+/* `run` knows a parameter by its name alone. */
+static void require_own_name(const joiner *j, const reading *r, const char *name) {
+  for (int other = 0; other < j->plan->rank_count; other++) {
+    const lowered *x = other == r->rank ? NULL : find_named(j, other, name);
+    if (x && x->value != NO_VALUE && (value_op(j->l.out, x->value)->traits & TRAIT_PERSISTS))
+      fail_at(j->l.scratch->context, op_location(r->m, j->l.op),
+              "ranks %d and %d both declare %%%s, and each could change its own; give them different names",
+              other, r->rank, name);
+  }
+}
+
 static void read_take(joiner *j, reading *r, const char *name) {
   lowering *l = &j->l;
   lowered *x = find_named(j, r->rank, name);
@@ -77,12 +95,12 @@ static bool read_message(joiner *j, reading *r) {
     fail(l->scratch->context, PS_ERROR_INPUT,
          "%s, but the plan has no other rank; give --pp and every rank's plan",
          describe_site(l->scratch, j->traffic.items[r->next_message].site));
-  if (l->op->traits & TRAIT_SENDS)
-    j->sent[r->next_message] = snapshot(l, lowered_operand(l, 0));
-  else if (j->sent[partner])
-    r->map[l->op->first_result] = j->sent[partner];
-  else
-    return false;
+  bool sends = l->op->traits & TRAIT_SENDS;
+  if (!sends && !j->sent[partner]) return false;
+  int v = sends ? op_args(r->m, l->op)[0] : l->op->first_result;
+  lowered *x = sends ? snapshot(l, lowered_operand(l, 0)) : j->sent[partner];
+  if (!is_paddle(r->m) && x->value != NO_VALUE) x = copy_here(l, x, r->m->values[v].name);
+  *(sends ? &j->sent[r->next_message] : &r->map[v]) = x;
   r->next_message++;
   return true;
 }
@@ -115,6 +133,7 @@ static bool read_on(joiner *j, reading *r) {
     } else if ((o->traits & TRAIT_NAMED) && find_named(j, r->rank, name)) {
       r->map[shared] = find_named(j, r->rank, name);
     } else if (!(o->traits & TRAIT_KEEPS)) {
+      if (name && (o->traits & TRAIT_PERSISTS) && !is_paddle(r->m)) require_own_name(j, r, name);
       is_paddle(r->m) ? lower_paddle_op(&j->l, &j->refused) : copy_our_op(&j->l);
     }
     if (name) add_named(j, r->rank, name, r->map[shared]);
@@ -284,7 +303,8 @@ ps_plan *join_ranks(arena *parent, const ps_plan *plan, bool has_weights) {
            "Paddle keeps starting values in its startup program, so without --weights matrices are random, "
            "and vectors and the learning rate are 0");
   list_jobs(a, plan, joined);
-  module **ranks = insert_messages(joined->arena, without_unused_ops(a, j.l.out), joined);
+  module **ranks =
+      insert_messages(joined->arena, promote(joined->arena, without_unused_ops(a, j.l.out)), joined);
   for (int r = 0; r < plan->rank_count; r++) split_again(&j, joined, &joined->ranks[r], ranks[r]);
   arena_free(a);
   verify_plan(joined);

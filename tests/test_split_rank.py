@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness import shared, shared_files
+from safetensors.numpy import load_file
 
 MIDDLE = """%x = recv {from = 0, role = "forward"} : f32[4, 8]
 %w = param : f32[8, 8]
@@ -139,3 +140,49 @@ def test_ranks_are_proved_together(cli):
     cli.write("1.json", split(cli, "%x = recv {from = 0} : f32[3]\noutput(%x)\n", pp=2))
     assert "differ in size" in cli.refuses("verify", "0.json", "1.json")
     assert "given twice" in cli.refuses("verify", "0.json", "0.json")
+
+
+def run_two_ranks(cli, first, second, *flags, status=0):
+    plans = [
+        cli.write(f"{rank}.json", split(cli, text, rank, 2, 1)) for rank, text in enumerate([first, second])
+    ]
+    return cli("run", *plans, *flags, status=status)
+
+
+SENDER = '%w = param {init = "ones"} : f32[2]\n%h = relu(%w)\nsend(%h) {to = 1}\n'
+
+
+def test_each_rank_keeps_its_own_names_in_a_run(cli):
+    receiver = (
+        "%r = recv {from = 0} : f32[2]\n%n = constant {value = 3} : i64[]\n%h = mul(%r, %n)\noutput(%r, %h)\n"
+    )
+    run_two_ranks(cli, SENDER, receiver, "--output", "out")
+    assert {name: list(value) for name, value in load_file(cli.folder / "out").items()} == {
+        "r": [1, 1],
+        "h": [3, 3],
+    }
+
+
+def test_one_parameter_name_on_two_ranks_is_refused(cli):
+    receiver = "%h = recv {from = 0} : f32[2]\n%w = param : f32[2]\n%y = add(%h, %w)\noutput(%y)\n"
+    assert "both declare %w" in run_two_ranks(cli, SENDER, receiver, status=1).stderr
+
+
+def test_a_parameter_is_sent_as_it_is_then(cli):
+    owner = """%w = param {init = "ones"} : f32[2]
+%one = constant {value = 1} : f32[]
+%rate = learning_rate {lr = 0.25}
+sgd(%w, %w, %one, %rate) {role = "optimize"}
+send(%w) {to = 1}
+"""
+    other = (
+        '%head = param : f32[2]\n%new = recv {from = 0} : f32[2]\nassign(%head, %new) {role = "optimize"}\n'
+    )
+    run_two_ranks(cli, owner, other, "--save", "out")
+    assert [list(value) for value in load_file(cli.folder / "out").values()] == [[0.75, 0.75]] * 2
+
+
+def test_what_only_a_whole_program_can_do_is_not_ignored(cli):
+    cli.write("p.pir", '%w = param : f32[]\nminimize(%w) {optimizer = "sgd", lr = 1}\n')
+    assert "not differentiated" in cli("split", "p.pir", "--stage", 0).stderr
+    assert "whole programs" in cli.refuses("split", "p.pir", "--stage", 0, "--recompute", status=2)
