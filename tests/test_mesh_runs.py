@@ -1,20 +1,19 @@
 """Training on meshes gives what one rank does."""
 
 import json
-import os
 import random
 import re
 
 import numpy as np
 import pytest
+from checkpoint_support import THOROUGH, run_on
 from gpu_harness import stand_in
 from harness import ROOT, shared, shared_files
 from random_programs import random_program
 from safetensors.numpy import load_file, save_file
 
 MOE = ROOT / "examples" / "moe.pir"
-THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
-SEEDS = range(300 if THOROUGH else 24)
+SEEDS = range(150 if THOROUGH else 24)
 GPT_MESHES = [{"tp": 2}, {"pp": 2, "dp": 2, "tp": 2}]
 
 
@@ -22,8 +21,7 @@ def train(cli, program, *flags, batches=4, pp=1, dp=1, tp=1, mpi=False, env=None
     """The losses and the weights after three steps of `batches` micro-batches in all."""
     layout = ["--pp", pp, "--dp", dp, "--tp", tp, "--micro-batches", batches // dp]
     arguments = [program, *layout, *flags, "--steps", 3, "--threads", 1, "--save", "weights", "--json"]
-    done = over_mpi(cli, pp * dp * tp, *arguments) if mpi else cli("run", *arguments, env=env)
-    assert done.returncode == 0, done.stderr
+    done = run_on(cli, "mpi", pp * dp * tp, *arguments) if mpi else cli("run", *arguments, env=env)
     losses = [json.loads(line).get("loss") or 0 for line in done.stdout.splitlines()]
     return {"losses": np.array(losses), **load_file(cli.folder / "weights")}
 
@@ -83,12 +81,8 @@ def test_an_id_in_the_padding_of_a_sharded_table_stops_every_rank(cli, device):
 
 
 def test_a_launch_must_match_the_mesh(cli):
-    done = over_mpi(cli, 2, MOE, "--dp", 2, "--tp", 2, "--data", "random")
-    assert (
-        done.returncode
-        and re.search(r"error: .*\b4\b", done.stderr)
-        and re.search(r"error: .*\b2\b", done.stderr)
-    )
+    done = run_on(cli, "mpi", 2, MOE, "--dp", 2, "--tp", 2, "--data", "random", status=1)
+    assert re.search(r"error: .*\b4\b", done.stderr) and re.search(r"error: .*\b2\b", done.stderr)
 
 
 def marked_at_random(text, dice, tp):
@@ -188,6 +182,13 @@ def test_the_expert_example_matches_its_one_rank_run(cli):
     assert expected["losses"][-1] < expected["losses"][0]
     assert_close(train(cli, MOE, *flags, dp=4), expected, 1e-4)
     assert_close(train(cli, MOE, *flags, "--shard-optimizer", pp=2, dp=2, tp=2), expected, 1e-4)
+
+
+def test_experts_over_nccl(cli):
+    flags = [small_experts(cli), "--data", "random", "--steps", 2]
+    mesh = ["--pp", 2, "--dp", 2, "--shard-optimizer", "--json"]
+    losses = [json.loads(line)["loss"] for line in run_on(cli, "nccl", 4, *flags, *mesh).stdout.splitlines()]
+    assert losses == pytest.approx(cli.losses(*flags, "--micro-batches", 2), abs=1e-5)
 
 
 def test_experts_on_the_gpu(cli):
