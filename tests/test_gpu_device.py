@@ -12,6 +12,11 @@ BARRIERS = [
 ]
 
 
+def without(call):
+    """A failed check jumps past its cleanup, so here leaks mean nothing."""
+    return stand_in(STAND_IN_DROP=call, ASAN_OPTIONS="detect_leaks=0")
+
+
 def test_device_passes_its_checks():
     done = execute([CHECKS / "check_device"], stand_in())
     assert done.returncode == 0, done.stderr
@@ -19,12 +24,10 @@ def test_device_passes_its_checks():
 
 @pytest.mark.parametrize("barrier", BARRIERS)
 def test_a_kernel_fails_without_any_one_barrier(barrier):
-    done = execute([CHECKS / "check_device", "large_shapes*"], stand_in(STAND_IN_DROP=barrier))
+    done = execute([CHECKS / "check_device", "large_shapes*"], without(barrier))
     assert done.returncode == 1 and ("other bits" in done.stderr or ", not " in done.stderr)
 
 
 def test_input_is_spoilt_without_the_wait_for_staging():
-    done = execute(
-        [CHECKS / "check_device", "input_survives*"], stand_in(STAND_IN_DROP="cudaEventSynchronize")
-    )
+    done = execute([CHECKS / "check_device", "input_survives*"], without("cudaEventSynchronize"))
     assert done.returncode == 1 and "memcmp" in done.stderr
