@@ -219,12 +219,16 @@ def _not(call: Call, x: Value) -> Value:
 
 @rule("masked_fill")
 def _masked_fill(call: Call, x: Any, mask: Any, filling: Any) -> Value:
-    return _where(call, mask, filling, x)
+    return _choose(call, mask, filling, x)
 
 
 @rule("where")
 def _where(call: Call, mask: Any, *choices: Any) -> Value:
     require(choices, "with one argument")
+    return _choose(call, mask, *choices)
+
+
+def _choose(call: Call, mask: Any, *choices: Any) -> Value:
     graph, mask = call.graph, call.value(mask, "bool")
     a, b = (call.value(x, call.dtype) for x in choices)
     if a.number is not None:
