@@ -56,6 +56,8 @@ static const char *begin_draft(rank_run *run, arena *a, int64_t step) {
   if (access(draft, W_OK) != 0)
     fail(a->context, PS_ERROR_IO,
          "rank %d cannot write in %s; checkpoints need a folder that all ranks share", run->view.rank, draft);
+  /* Rank 0 waits for no rank that has nothing to write, and could rename the draft before that one looks. */
+  group_barrier(run->self->world);
   return draft;
 }
 
@@ -76,7 +78,6 @@ void open_checkpoints(rank_run *run) {
   /* A trial, under a step that is never saved, since other hosts may remember a folder that has gone. */
   arena *trial = arena_new(run->arena);
   begin_draft(run, trial, INT64_MAX);
-  group_barrier(run->self->world);
   arena_free(trial);
 }
 

@@ -138,6 +138,11 @@ def test_every_and_keep(cli):
     assert os.listdir(cli.folder / "c/step-00000003.removing") == ["notes.txt"]
 
 
+def test_replicas_with_nothing_to_write_keep_up(cli):
+    cli("run", *TRAIN, "--dp", 12, "--steps", 30, "--checkpoint", "c", "--every", 1, "--keep", 1)
+    assert list(index_of(cli.folder / "c/step-00000030")["files"]) == ["rank-00000.safetensors"]
+
+
 def test_weights_from_a_checkpoint_start_a_new_run(cli):
     cli("run", *TRAIN, "--pp", 2, "--steps", 2, "--checkpoint", "c", "--save", "w")
     expected = cli.losses(*TRAIN, "--steps", 2, "--weights", "w")
