@@ -30,6 +30,7 @@ static double forward_time(const module *m, const op *o) {
 
 /* Each product costs as much again for each matrix that gets a gradient; any other op, once more in all. */
 static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
+  check_hints(m, o);
   op_costs costs = {.forward = forward_time(m, o)};
   if (!o->result_count || !flows[o->first_result]) return costs;
   if (o->kind == OP_OPAQUE) { /* one op gives all its gradients */

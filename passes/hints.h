@@ -15,4 +15,10 @@ static inline double op_hint(const module *m, const op *o, const char *key, doub
           key);
 }
 
+/* Which hints a compilation reads depends on its layout; a faulty one is refused under any. */
+static inline void check_hints(const module *m, const op *o) {
+  static const char *const keys[] = {PS_HINT_FORWARD, PS_HINT_BACKWARD, PS_HINT_BYTES};
+  for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) op_hint(m, o, keys[i], 0);
+}
+
 #endif
