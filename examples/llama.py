@@ -1,4 +1,4 @@
-"""Prints a program in the shape of LLaMA 3 8B, to plan with: `python3 llama.py | pipesplit split /dev/stdin ...`.
+"""Prints a program in the shape of LLaMA 3 8B, to plan with.
 
 The sizes are the model's. Rotary positions are left out, and the 8 key and value heads are repeated to 32.
 """

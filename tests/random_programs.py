@@ -41,7 +41,8 @@ class Builder:
     def halves_swapped(self, x):
         cut = self.random.randrange(1, WIDTH)
         low = self.emit(f"slice({x}) {{axis = 2, start = 0, end = {cut}}}")
-        return f"concat({self.emit(f'slice({x}) {{axis = 2, start = {cut}, end = {WIDTH}}}')}, {low}) {{axis = 2}}"
+        high = self.emit(f"slice({x}) {{axis = 2, start = {cut}, end = {WIDTH}}}")
+        return f"concat({high}, {low}) {{axis = 2}}"
 
     def masked(self, x):
         mask = self.emit(f"reshape({self.integers}) {{shape = [2, 3, 1]}}")

@@ -122,14 +122,16 @@ RULES = [
 
 def write_case(cli, lines, values, probe, computed):
     """The loss is sum(%y * probe). An argument is a parameter, or (`computed`) a function of one."""
-    text = f"%ids = input : i64[2, 3]\n%labels = input : i64[2, 3]\n%probe = param {{trainable = false}} : f32{list(probe.shape)}\n"
+    text = "%ids = input : i64[2, 3]\n%labels = input : i64[2, 3]\n"
+    text += f"%probe = param {{trainable = false}} : f32{list(probe.shape)}\n"
     weights = {"probe": probe}
     for name, value in zip("abc", values, strict=False):
         stored = f"{name}0" if computed else name
         weights[stored] = value
         text += f"%{stored} = param : f32{list(value.shape)}\n"
         text += f"%{name} = scale(%{stored}) {{by = 1}}\n" if computed else ""
-    text += f'{lines}\n%z = mul(%y, %probe)\n%loss = sum(%z)\noutput(%y)\nminimize(%loss) {{optimizer = "sgd", lr = 1}}\n'
+    text += f"{lines}\n%z = mul(%y, %probe)\n%loss = sum(%z)\noutput(%y)\n"
+    text += 'minimize(%loss) {optimizer = "sgd", lr = 1}\n'
     cli.write("p.pir", text)
     save_file(
         {name: np.asarray(value, np.float32) for name, value in weights.items()}, cli.folder / "weights"

@@ -44,7 +44,8 @@ def test_a_file_as_people_save_it_gives_the_same_plan(cli, form):
 
 
 def test_opaque_ops_print_untouched(cli):
-    line = '%y, %z = my.op(%x) {a = 1e-3, b = [[1, 2], [], ["q\\"\\\\\\n"]], c = true, d = -inf} : f16[2], bool[]\n'
+    line = '%y, %z = my.op(%x) {a = 1e-3, b = [[1, 2], [], ["q\\"\\\\\\n"]], c = true, d = -inf}'
+    line += " : f16[2], bool[]\n"
     assert line in cli("opt", cli.write("p.pir", "%x = input : f32[2]\n" + line)).stdout
 
 

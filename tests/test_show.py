@@ -19,11 +19,13 @@ for (let i = 0; i < 6; i++) element('in').click();
 canvas.dispatchEvent(new WheelEvent('wheel', {ctrlKey: true, deltaY: 0}));
 look(0, visible);
 draw();
-canvas.dispatchEvent(new PointerEvent('pointermove', {clientX: box.left + LEFT + 2, clientY: box.top + TOP + 3}));
+const place = {clientX: box.left + LEFT + 2, clientY: box.top + TOP + 3};
+canvas.dispatchEvent(new PointerEvent('pointermove', place));
 const [red, , blue] = pen.getImageData(LEFT + 2, TOP + 3, 1, 1).data;
 const report = document.body.appendChild(document.createElement('pre'));
 report.textContent = JSON.stringify({...canvas.dataset, title: document.title, drawn: blue > red + 50,
-  details: element('details').textContent, summary: element('summary').textContent, images: document.images.length});
+  details: element('details').textContent, summary: element('summary').textContent,
+  images: document.images.length});
 </script>"""
 
 

@@ -58,7 +58,8 @@ def test_a_kept_value_goes_by_that_name(cli):
 def test_messages_go_on_the_pipeline_stream(cli):
     lines = "".join(by_type(split(cli, MIDDLE), "text").values()).splitlines()
     messages = [line for line in lines if "send(" in line or "= recv" in line]
-    marks = 'dynamic_shape = false, use_calc_stream = true, execution_stream = "send_recv_stream", scheduling_priority = 0'
+    marks = "dynamic_shape = false, use_calc_stream = true, "
+    marks += 'execution_stream = "send_recv_stream", scheduling_priority = 0'
     assert len(messages) == 4 and all(marks in line for line in messages)
 
 

@@ -41,9 +41,8 @@ def compare_on_llama(folder: Path) -> None:
     plans = {"equal layers, `1f1b`": equal}
     for schedule in ("1f1b", "auto"):
         plans[f"chosen cuts, `{schedule}`"] = plan(1, "--schedule", schedule, "--memory-limit", peak(equal))
-    print(
-        "| plan | predicted step, against the first | peak memory | seconds to plan |\n| --- | --- | --- | --- |"
-    )
+    print("| plan | predicted step, against the first | peak memory | seconds to plan |")
+    print("| --- | --- | --- | --- |")
     for name, found in plans.items():
         share = found["predicted"]["step_microseconds"] / equal["predicted"]["step_microseconds"]
         print(f"| {name} | {share:.3f} | {peak(found) / 2**30:.1f} GiB | {found['seconds']:.2f} |")
@@ -66,9 +65,8 @@ def compare_with_runs(folder: Path) -> None:
     programs = sorted(BENCH.glob("*.pir"))
     if not programs:
         print(f"\nNo reference programs in {BENCH}: using the example instead.")
-    print(
-        "\n| program | schedule | predicted ms | ran ms | ran over predicted, median of 3 (range) |\n| --- | --- | --- | --- | --- |"
-    )
+    print("\n| program | schedule | predicted ms | ran ms | ran over predicted, median of 3 (range) |")
+    print("| --- | --- | --- | --- | --- |")
     for program in programs or [ROOT / "examples" / "gpt.pir"]:
         for schedule in ("1f1b", "auto"):
             rounds = sorted(
