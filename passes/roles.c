@@ -1,19 +1,47 @@
 /* Gives every op a role. */
+#include "ir/paddle/dialect.h"
 #include "passes/passes.h"
 
 static role later_of(role a, role b) { return a > b ? a : b; }
 
+typedef struct buffers {
+  int *of_value; /* the value whose storage it has: an in-place result has its operand's */
+  role *writer;  /* for each, the latest role that has changed it in place */
+} buffers;
+
+/* What the backward pass adds to a lasting buffer is whole only once a step, so an op that then uses it with
+ * no gradient of its own belongs to the optimizer. */
+static role role_from_args(const module *m, const op *o, const role *roles, buffers b) {
+  role own = o->traits & TRAIT_OPTIMIZER  ? ROLE_OPTIMIZE
+             : o->traits & TRAIT_GRADIENT ? ROLE_BACKWARD
+                                          : ROLE_FORWARD;
+  role of_sums = ROLE_FORWARD;
+  for (int k = 0; k < o->arg_count; k++) {
+    int v = op_args(m, o)[k];
+    if (v == NO_VALUE) continue;
+    role writer = b.writer[b.of_value[v]];
+    if (writer > ROLE_FORWARD && m->dialect->persists(m, b.of_value[v]))
+      of_sums = later_of(of_sums, writer);
+    else
+      own = later_of(own, later_of(writer, roles[m->values[v].op]));
+  }
+  return own == ROLE_FORWARD && of_sums > ROLE_FORWARD ? ROLE_OPTIMIZE : later_of(own, of_sums);
+}
+
 /* An op is no earlier than what it uses; a receive waits for the earliest of its users. */
 static void infer(arena *a, const module *m, role *roles) {
   int *earliest_user = arena_ints(a, (size_t)m->op_count, ROLE_UNSET);
+  buffers b = {arena_ints(a, (size_t)m->value_count, 0),
+               arena_alloc(a, (size_t)m->value_count, sizeof(role))};
+  for (int v = 0; v < m->value_count; v++) b.of_value[v] = v;
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
     const int *args = op_args(m, o);
-    roles[i] = o->traits & TRAIT_OPTIMIZER  ? ROLE_OPTIMIZE
-               : o->traits & TRAIT_GRADIENT ? ROLE_BACKWARD
-                                            : ROLE_FORWARD;
-    for (int k = 0; k < o->arg_count; k++)
-      if (args[k] != NO_VALUE) roles[i] = later_of(roles[i], roles[m->values[args[k]].op]);
+    roles[i] = role_from_args(m, o, roles, b);
+    if (is_paddle(m) && paddle_works_in_place(o) && args[0] != NO_VALUE) {
+      b.writer[b.of_value[args[0]]] = roles[i];
+      if (o->result_count) b.of_value[o->first_result] = b.of_value[args[0]];
+    }
     for (int k = 0; k < o->arg_count; k++) {
       int *earliest = args[k] == NO_VALUE ? NULL : &earliest_user[m->values[args[k]].op];
       if (earliest && (*earliest == ROLE_UNSET || roles[i] < *earliest)) *earliest = roles[i];

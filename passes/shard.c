@@ -182,11 +182,14 @@ static int64_t choose_label(const sharder *s, shard_site *site) {
   return chosen;
 }
 
-/* Padding is zeroed before it can be summed; a parameter's is zero, and gets no gradient to change that. */
+/* Padding is zeroed before it can be summed; a parameter's is zero, and in a product it gets no gradient to
+ * change that. */
 static int local_argument(const sharder *s, const shard_site *site, int k, int64_t label) {
   int v = op_args(s->m, site->op)[k], spread = labelled_axis(site, k, label, SPREAD_FANNED);
   int local = form_of(s, site->op, v, spread);
-  if (site->result != SPREAD_PARTIAL || !is_padded(s, v, spread) || is_parameter(s, v)) return local;
+  if (site->result != SPREAD_PARTIAL || !is_padded(s, v, spread) ||
+      (is_parameter(s, v) && site->op->arg_count > 1))
+    return local;
   local = add_packing(s, site->op, OP_PACK_SHARD, v, local, spread);
   return add_packing(s, site->op, OP_UNPACK_SHARD, v, local, spread);
 }

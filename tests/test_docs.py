@@ -12,14 +12,20 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(block, id=page.name) for page in PAGES for block in pattern.findall(page.read_text())]
+    return [
+        pytest.param(block, id=page.name) for page in PAGES for block in pattern.findall(page.read_text())
+    ]
 
 
 def is_self_contained(block):
     """Only pipesplit's own commands, on no program but those in examples/."""
     lines = block.replace("\\\n", " ").splitlines()
     files = re.findall(r"\S+\.(?:pir|txt|csv)\b", block)
-    return all(line.startswith("pipesplit ") for line in lines) and files and all(f.startswith("examples/") for f in files)
+    return (
+        all(line.startswith("pipesplit ") for line in lines)
+        and files
+        and all(f.startswith("examples/") for f in files)
+    )
 
 
 @pytest.mark.parametrize("program", blocks("pir"))
@@ -33,7 +39,9 @@ def test_commands_run(tmp_path, commands):
         (tmp_path / name).symlink_to(ROOT / name)
     environment = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}"}
     briefly = re.sub(r"--steps \d+", "--steps 2", commands)
-    done = subprocess.run(["bash", "-ec", briefly], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", briefly], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 

@@ -46,7 +46,7 @@ def test_messages_in_the_wrong_order_end_at_the_deadline(transport):
 
 
 def test_stand_in_notices_messages_that_do_not_match():
-    assert "12 bytes of f32 met" in failure(run_check("nccl", 2, "shorter", timeout=2))
+    assert "3 bytes of u8 met" in failure(run_check("nccl", 2, "shorter", timeout=2))
 
 
 @pytest.mark.parametrize(

@@ -244,3 +244,10 @@ def test_gradients_of_routing_match_finite_differences(cli, mesh):
             nudged[at] += 1e-7
             slope = (layer_loss(**before | {name: nudged}) - layer_loss(**before)) / 1e-7
             assert before[name][at] - after[at] == pytest.approx(slope, abs=1e-4), (name, at)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_the_padding_of_a_reduced_parameter_is_not_trained(cli, reduction):
+    text = f'%w = param {{shard = 0, init = "ones"}} : f32[3]\n%l = {reduction}(%w)\n'
+    program = cli.write("p.pir", text + 'minimize(%l) {optimizer = "sgd", lr = 0.1}\n')
+    assert_close(train(cli, program, tp=2), train(cli, program))

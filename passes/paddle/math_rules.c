@@ -107,10 +107,7 @@ static void logarithm_grad(lowering *l, int kind) {
   give_result(l, 0, emit_binary(l, kind, tensor_operand(l, 1), x));
 }
 
-static void sigmoid(lowering *l, int kind) {
-  give_result(l, 0,
-              emit_scaled(l, emit_map(l, kind, emit_scaled(l, tensor_operand(l, 0), 0.5, 0)), 0.5, 0.5));
-}
+static void sigmoid(lowering *l, int kind) { give_result(l, 0, emit_map(l, kind, tensor_operand(l, 0))); }
 
 static void sigmoid_grad(lowering *l, int kind) {
   int y = tensor_operand(l, 0), slope = emit_binary(l, kind, y, complement(l, y));
@@ -125,7 +122,13 @@ static int difference(lowering *l, int a, int b) {
 
 /* As f32: whether the first operand is above the second (sign 1), below it (-1), or either (0). */
 static int ordered(lowering *l, int sign) {
-  int a = tensor_operand(l, 0), gap = difference(l, a, tensor_operand(l, 1));
+  int a = tensor_operand(l, 0), b = tensor_operand(l, 1);
+  if (type_of(l, a)->dtype == DTYPE_F32 &&
+      type_of(l, b)->dtype == DTYPE_F32) { /* infinities do not subtract */
+    attr relation = attr_string("relation", sign > 0 ? "gt" : sign < 0 ? "lt" : "ne");
+    return emit_cast(l, emit_op(l, OP_COMPARE, VALUES(a, b), SETTINGS(relation), NULL), DTYPE_F32);
+  }
+  int gap = difference(l, a, b);
   return emit_nonzero(l, sign ? emit_map(l, OP_RELU, emit_scaled(l, gap, sign, 0)) : gap);
 }
 
@@ -230,7 +233,7 @@ const lowering_rule paddle_math_rules[] = {
     {"softmax_grad", activation, OP_SOFTMAX_GRAD},
     {"log", activation, OP_LOG},
     {"log_grad", logarithm_grad, OP_DIV},
-    {"sigmoid", sigmoid, OP_TANH},
+    {"sigmoid", sigmoid, OP_SIGMOID},
     {"sigmoid_grad", sigmoid_grad, OP_MUL},
     {"pow", power, 0},
     {"pow_grad", power_grad, 0},
