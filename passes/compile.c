@@ -7,9 +7,9 @@
 #include "ir/mesh_ops.h"
 #include "passes/gradient_flow.h"
 #include "passes/passes.h"
-#include "passes/planner.h"
+#include "passes/planner/planner.h"
 #include "passes/split.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 
 static bool belongs_to_one_rank(const op *o) {
   unsigned traits = TRAIT_SENDS | TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES | TRAIT_GRADIENT |

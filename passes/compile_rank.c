@@ -8,7 +8,7 @@
 #include "passes/pieces.h"
 #include "passes/schedule.h"
 #include "passes/schedules/schedules.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 
 static bool follows(const ps_plan *plan, const named_schedule *schedule) {
   return find_named_schedule(plan->layout.schedule) == schedule;

@@ -4,8 +4,8 @@
 
 #include "passes/gradient.h"
 #include "passes/gradient_flow.h"
+#include "passes/mesh/replicas.h"
 #include "passes/passes.h"
-#include "passes/replicas.h"
 
 typedef struct slice_gradient {
   int value, axis;

@@ -8,10 +8,10 @@
 #include "passes/order_messages.h"
 #include "passes/paddle/lower.h"
 #include "passes/passes.h"
-#include "passes/rings.h"
 #include "passes/simulate.h"
 #include "passes/split.h"
-#include "passes/verify.h"
+#include "passes/verifier/rings.h"
+#include "passes/verifier/verify.h"
 
 /* A job being read. */
 typedef struct reading {

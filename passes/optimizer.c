@@ -1,7 +1,7 @@
 /* What happens once a step: sum each parameter's accumulators, report the loss, find the one factor that
  * divides by the count and clips, and update. */
 #include "passes/gradient.h"
-#include "passes/replicas.h"
+#include "passes/mesh/replicas.h"
 
 typedef struct optimizer {
   module *m;

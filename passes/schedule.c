@@ -4,9 +4,9 @@
 #include <strings.h>
 
 #include "ir/writer.h"
+#include "passes/mesh/replicas.h"
 #include "passes/order_messages.h"
 #include "passes/registry.h"
-#include "passes/replicas.h"
 #include "passes/schedules/schedules.h"
 #include "passes/simulate.h"
 #include "passes/torch_csv.h"

@@ -4,7 +4,7 @@
 #include "passes/schedule.h"
 #include "passes/simulate.h"
 #include "passes/torch_csv.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 #include "pipesplit/schedule.h"
 
 static costs_file costs_for(arena *a, ps_layout *layout) {

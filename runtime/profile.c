@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "ir/memory_map.h"
-#include "passes/profile_file.h"
+#include "passes/planner/profile_file.h"
 #include "runtime/interpreter.h"
 
 enum { USUAL_MICRO_BATCHES = 4, MOST_STEPS = 31, FILL_BYTES = 1 << 20 };

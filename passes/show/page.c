@@ -1,8 +1,8 @@
 /* The timeline as a page: timeline.html, with the plan's figures as JSON in place of its one marker. */
 #include <string.h>
 
-#include "passes/plan_messages.h"
 #include "passes/show/view.h"
+#include "passes/verifier/plan_messages.h"
 
 static const char page[] = {
 #include "timeline.html.inc"

@@ -4,7 +4,7 @@
 
 #include "ir/memory_map.h"
 #include "passes/simulate.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 
 void add_bar(arena *a, row *r, bar added, double *end) {
   r->bars = arena_grow(a, r->bars, (size_t)r->count, sizeof added);

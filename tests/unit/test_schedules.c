@@ -4,7 +4,7 @@
 #include "passes/schedule.h"
 #include "passes/schedules/schedules.h"
 #include "passes/simulate.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 #include "tests/unit/support.h"
 
 static int scaled(int usual, int thorough) { return getenv("PIPESPLIT_THOROUGH") ? thorough : usual; }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ir/memory_map.h"
-#include "passes/verify.h"
+#include "passes/verifier/verify.h"
 #include "tests/unit/support.h"
 
 static const char program[] =

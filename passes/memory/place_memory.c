@@ -1,0 +1,202 @@
+/* Lays out each sub-program's values once, whatever the number of jobs: see ir/memory_map.h. */
+#include "passes/memory/place_memory.h"
+
+#include "ir/dialect.h"
+#include "ir/name_map.h"
+#include "passes/memory/address_space.h"
+
+enum { NO_CELL = -1 };
+
+/* A buffer that outlives its job: it has a name, persists, or is sent. */
+typedef struct cell {
+  int64_t bytes;
+  slot slot;
+  int chain;   /* its users so far */
+  int made_in; /* the latest sub-program to make it */
+  int sent_in; /* and to send it */
+  bool persists, placed;
+} cell;
+
+/* For each link of a chain of users: the links that extend it by the present sub-program, and its frame. */
+typedef struct link_state {
+  int longer[2], frame;
+} link_state;
+
+typedef struct layout {
+  arena *scratch;
+  const rank_plan *rank;
+  memory_map *map;
+  name_map names;
+  cell *cells;
+  int cell_count;
+  int **cell_of; /* [sub-program][value] */
+  frame_user *users;
+  link_state *links;
+  int link_count;
+} layout;
+
+static int add_cell(layout *l, const module *m, int v, bool persists) {
+  l->cells = arena_grow(l->scratch, l->cells, (size_t)l->cell_count, sizeof *l->cells);
+  l->cells[l->cell_count] =
+      (cell){.bytes = type_bytes(value_type(m, v)), .made_in = -1, .sent_in = -1, .persists = persists};
+  return l->cell_count++;
+}
+
+/* A micro-batch runs `backward` or its halves, never both, so both may make one name. */
+static bool are_alternatives(const sub_program *a, const sub_program *b) {
+  job_type first = a->type < b->type ? a->type : b->type, second = a->type < b->type ? b->type : a->type;
+  return a->stage == b->stage && first == JOB_BACKWARD &&
+         (second == JOB_BACKWARD_B || second == JOB_BACKWARD_W);
+}
+
+/* Ties the op's value to its name's cell. False where that cannot be. */
+static bool bind_name(layout *l, int p, const op *o, int v) {
+  const module *m = l->rank->programs[p].body;
+  int *own = &l->cell_of[p][v];
+  int named = name_map_add(&l->names, m->dialect->shared_name(m, o), *own == NO_CELL ? l->cell_count : *own);
+  if (*own != NO_CELL) return named == *own;
+  bool takes = o->traits & TRAIT_TAKES; /* with no cell yet, it comes from outside the plan */
+  bool is_new = named == l->cell_count;
+  if (is_new) add_cell(l, m, v, takes || m->dialect->persists(m, v));
+  cell *c = &l->cells[ *own = named];
+  if (c->bytes != type_bytes(value_type(m, v))) return false;
+  if (takes || (o->traits & TRAIT_PERSISTS)) return takes || c->persists;
+  if (c->persists && !is_new) return false; /* it would write over a parameter or a state */
+  if (c->made_in >= 0 && !are_alternatives(&l->rank->programs[p], &l->rank->programs[c->made_in]))
+    return false;
+  c->made_in = p;
+  return true;
+}
+
+static int add_link(layout *l, frame_user user) {
+  l->users = arena_grow(l->scratch, l->users, (size_t)l->link_count, sizeof *l->users);
+  l->links = arena_grow(l->scratch, l->links, (size_t)l->link_count, sizeof *l->links);
+  l->users[l->link_count] = user;
+  l->links[l->link_count] = (link_state){.frame = NO_FRAME};
+  return l->link_count++;
+}
+
+static void add_user(layout *l, cell *c, int p) {
+  if (l->users[c->chain].program == p) return;
+  bool sends = c->sent_in == p;
+  int longer = l->links[c->chain].longer[sends];
+  if (l->users[longer].program != p) {
+    longer = add_link(l, (frame_user){p, sends, c->chain});
+    l->links[c->chain].longer[sends] = longer;
+  }
+  c->chain = longer;
+}
+
+static bool find_cells(layout *l, int p) {
+  const module *m = l->rank->programs[p].body;
+  int *cell_of = l->cell_of[p] = arena_ints(l->scratch, (size_t)m->value_count, NO_CELL);
+  for (int i = 0; i < m->op_count; i++) {
+    int v = op_shared_value(m, &m->ops[i]);
+    if (v != NO_VALUE && !bind_name(l, p, &m->ops[i], v)) return false;
+  }
+  for (int i = 0; i < m->op_count; i++) {
+    if (!(m->ops[i].traits & TRAIT_SENDS)) continue;
+    int v = op_args(m, &m->ops[i])[0];
+    if (cell_of[v] == NO_CELL) cell_of[v] = add_cell(l, m, v, m->dialect->persists(m, v));
+    l->cells[cell_of[v]].sent_in = p;
+  }
+  for (int v = 0; v < m->value_count; v++) {
+    if (type_bytes(value_type(m, v)) < 0) return false;
+    if (cell_of[v] == NO_CELL && m->dialect->persists(m, v)) cell_of[v] = add_cell(l, m, v, true);
+    if (cell_of[v] != NO_CELL) add_user(l, &l->cells[cell_of[v]], p);
+  }
+  return true;
+}
+
+/* Returns each frame's chain of users. */
+static int *place_cells(layout *l, arena *lasting) {
+  memory_map *map = l->map;
+  int *chains = NULL;
+  for (int i = 0; i < l->cell_count; i++) {
+    cell *c = &l->cells[i];
+    c->placed = c->persists || l->users[c->chain].sends || l->users[c->chain].earlier;
+    if (!c->placed) continue;
+    int *frame = &l->links[c->chain].frame;
+    if (!c->persists && *frame == NO_FRAME) {
+      chains = arena_grow(l->scratch, chains, (size_t)map->frame_count, sizeof *chains);
+      map->frame_bytes =
+          arena_grow(lasting, map->frame_bytes, (size_t)map->frame_count, sizeof *map->frame_bytes);
+      *frame = map->frame_count++;
+      chains[*frame] = c->chain;
+      map->frame_bytes[*frame] = 0;
+    }
+    int64_t *end = c->persists ? &map->persistent_bytes : &map->frame_bytes[*frame];
+    c->slot = (slot){c->persists ? NO_FRAME : *frame, *end};
+    *end = add_bytes(l->scratch->context, *end, aligned_bytes(c->bytes));
+  }
+  return chains;
+}
+
+/* Each value's last op; or the op count, for one that has no place in scratch or keeps it to the end. */
+static int *find_last_uses(arena *a, const layout *l, int p) {
+  const module *m = l->rank->programs[p].body;
+  int *last = arena_ints(a, (size_t)m->value_count, 0);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    for (int k = 0; k < o->arg_count; k++)
+      if (op_args(m, o)[k] != NO_VALUE && last[op_args(m, o)[k]] < i) last[op_args(m, o)[k]] = i;
+    for (int v = o->first_result; v < o->first_result + o->result_count; v++) {
+      bool in_cell = l->cell_of[p][v] != NO_CELL && l->cells[l->cell_of[p][v]].placed;
+      last[v] = in_cell || (o->traits & TRAIT_RECEIVES) ? m->op_count : i;
+    }
+  }
+  return last;
+}
+
+static slot *place_values(layout *l, arena *lasting, int p) {
+  const module *m = l->rank->programs[p].body;
+  arena *a = arena_new(l->scratch);
+  slot *slots = arena_alloc(lasting, (size_t)m->value_count, sizeof *slots);
+  int *last = find_last_uses(a, l, p);
+  int64_t base = l->map->persistent_bytes;
+  address_space space = {.context = a->context};
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    for (int v = o->first_result; v < o->first_result + o->result_count; v++) {
+      const cell *c = l->cell_of[p][v] == NO_CELL ? NULL : &l->cells[l->cell_of[p][v]];
+      slots[v] =
+          c && c->placed
+              ? c->slot
+              : (slot){NO_FRAME, base + space_take(&space, aligned_bytes(type_bytes(value_type(m, v))))};
+    }
+    for (int k = 0; k < o->arg_count + o->result_count; k++) {
+      int v = k < o->arg_count ? op_args(m, o)[k] : o->first_result + k - o->arg_count;
+      if (v == NO_VALUE || last[v] != i) continue;
+      space_give_back(&space, slots[v].offset - base, aligned_bytes(type_bytes(value_type(m, v))));
+      last[v] = -1;
+    }
+  }
+  if (space.peak > l->map->scratch_bytes) l->map->scratch_bytes = space.peak;
+  arena_free(a);
+  return slots;
+}
+
+const memory_map *place_memory(ps_plan *plan, const rank_plan *rank) {
+  arena *scratch = arena_new(plan->arena);
+  size_t programs = (size_t)rank->program_count;
+  layout l = {.scratch = scratch, .rank = rank, .names = {.arena = arena_new(scratch)}};
+  l.map = arena_alloc(plan->arena, 1, sizeof *l.map);
+  l.cells = arena_grow(scratch, NULL, 0, sizeof *l.cells);
+  l.cell_of = arena_alloc(scratch, programs, sizeof *l.cell_of);
+  add_link(&l, (frame_user){.program = -1});
+  bool known = true;
+  for (int i = 0; known && i < rank->jobs.count; i++) { /* in job order, so that makers come before takers */
+    int p = plan_program_index(plan, rank->jobs.items[i]);
+    if (!l.cell_of[p]) known = find_cells(&l, p);
+  }
+  arena_free(l.names.arena);
+  if (known) {
+    const int *chains = place_cells(&l, plan->arena);
+    l.map->slots = arena_alloc(plan->arena, programs, sizeof *l.map->slots);
+    for (int p = 0; p < rank->program_count; p++) l.map->slots[p] = place_values(&l, plan->arena, p);
+    int64_t base = add_bytes(scratch->context, l.map->persistent_bytes, l.map->scratch_bytes);
+    place_frames(scratch, plan, rank, l.map, l.users, chains, base);
+  }
+  arena_free(scratch);
+  return known ? l.map : NULL;
+}

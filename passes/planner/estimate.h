@@ -1,0 +1,21 @@
+/* Costs from shapes alone, in microseconds on a nominal processor. */
+#ifndef PASSES_PLANNER_ESTIMATE_H
+#define PASSES_PLANNER_ESTIMATE_H
+
+#include "passes/schedule.h"
+
+/* One micro-batch of a forward op, with the gradient work that it gives rise to. */
+typedef struct op_costs {
+  double forward, backward_b, backward_w;
+  double opt;         /* once a step, for a parameter */
+  double reduce_grad; /* likewise, with replicas */
+} op_costs;
+
+typedef struct link_costs {
+  double latency, bytes_per_microsecond;
+} link_costs;
+
+op_costs *estimate_ops(arena *a, const module *forward_program);
+link_costs estimate_link(void);
+
+#endif

@@ -1,0 +1,130 @@
+#include "passes/planner/op_loads.h"
+
+#include <math.h>
+
+#include "passes/mesh/mesh_costs.h"
+#include "passes/passes.h"
+#include "passes/planner/hints.h"
+#include "passes/planner/profile_file.h"
+
+static double bytes_of(const module *m, int v) { return (double)type_bytes(value_type(m, v)); }
+
+/* For each op, the one that bears its costs: itself, or the first user of an op that floats. */
+static int *find_bearers(arena *a, const module *m) {
+  int *bearers = arena_ints(a, (size_t)m->op_count, 0);
+  for (int i = 0; i < m->op_count; i++) bearers[i] = i;
+  for (int i = m->op_count - 1; i >= 0; i--) {
+    for (int k = 0; k < m->ops[i].arg_count; k++) {
+      int maker = m->values[op_args(m, &m->ops[i])[k]].op;
+      if (m->ops[maker].traits & TRAIT_FLOATS) bearers[maker] = i;
+    }
+  }
+  return bearers;
+}
+
+static double *find_crossing(arena *a, arena *scratch, const module *m) {
+  double *crossing = arena_alloc(a, (size_t)m->op_count + 1, sizeof *crossing);
+  int *last_use = arena_ints(scratch, (size_t)m->value_count, NO_OP);
+  for (int i = 0; i < m->op_count; i++)
+    for (int k = 0; k < m->ops[i].arg_count; k++) last_use[op_args(m, &m->ops[i])[k]] = i;
+  for (int v = 0; v < m->value_count; v++) {
+    if (last_use[v] == NO_OP || (value_op(m, v)->traits & TRAIT_FLOATS)) continue;
+    crossing[m->values[v].op + 1] += bytes_of(m, v);
+    crossing[last_use[v] + 1] -= bytes_of(m, v);
+  }
+  for (int i = 0; i < m->op_count; i++) crossing[i + 1] = fmax(0, crossing[i + 1] + crossing[i]);
+  return crossing;
+}
+
+op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout) {
+  arena *scratch = arena_new(a);
+  op_loads loads = {.m = m, .times = estimate_ops(a, m), .link = estimate_link()};
+  if (layout->costs && undivided) apply_undivided_profile(scratch, &loads, undivided, layout->costs);
+  if (layout->costs && !undivided) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
+  if (layout->dp > 1 || undivided) add_collective_times(&loads, layout);
+  loads.crossing = find_crossing(a, scratch, m);
+  const int *bearers = find_bearers(scratch, m);
+  for (int i = 0; i < m->op_count; i++) {
+    if (!(m->ops[i].traits & TRAIT_FLOATS)) continue;
+    op_costs own = loads.times[i], *bearer = &loads.times[bearers[i]];
+    loads.times[i] = (op_costs){0};
+    if (bearers[i] == i) continue;
+    bearer->forward += own.forward;
+    bearer->opt += own.opt;
+    bearer->reduce_grad += own.reduce_grad;
+  }
+  arena_free(scratch);
+  return loads;
+}
+
+void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout) {
+  arena *scratch = arena_new(a);
+  const int *bearers = find_bearers(scratch, loads->m);
+  module *numbered = copy_module(scratch, loads->m);
+  for (int i = 0; i < numbered->op_count; i++) {
+    numbered->ops[i].origin = i;
+    numbered->ops[i].stage = 0;
+  }
+  const module *m = differentiate(scratch, numbered, layout);
+  bool *saved = arena_alloc(scratch, (size_t)m->value_count, sizeof *saved);
+  bool *held = arena_alloc(scratch, (size_t)m->value_count, sizeof *held);
+  loads->memory = arena_alloc(a, (size_t)loads->m->op_count, sizeof *loads->memory);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    op_memory *load = &loads->memory[bearers[o->origin]];
+    if (o->traits & TRAIT_PERSISTS) load->fixed += bytes_of(m, o->first_result);
+    if (o->role == ROLE_FORWARD) load->saved += op_hint(m, o, PS_HINT_BYTES, 0);
+    for (int k = 0; o->role == ROLE_BACKWARD && k < o->arg_count; k++) {
+      int v = op_args(m, o)[k];
+      if (value_op(m, v)->traits & TRAIT_PERSISTS) continue;
+      if (value_op(m, v)->role == ROLE_FORWARD && !saved[v]) load->saved += bytes_of(m, v);
+      if (op_accumulates(o) && !held[v]) load->held += bytes_of(m, v);
+      saved[v] = true;
+      held[v] |= op_accumulates(o);
+    }
+  }
+  arena_free(scratch);
+}
+
+double cut_time(const op_loads *loads, int i) {
+  return loads->crossing[i] > 0 ? loads->link.latency + loads->crossing[i] / loads->link.bytes_per_microsecond
+                                : 0;
+}
+
+/* A job's memory only falls after forward, so forward takes the more of what backward_b and backward_w need.
+ */
+static void set_memory(stage_costs *stage, op_memory sum, double input, bool recomputes) {
+  stage->fixed_memory = sum.fixed + (recomputes ? sum.saved : 0);
+  stage->forward_memory = fmax(1, recomputes ? input : fmax(sum.saved, sum.held));
+  stage->backward_w_memory = recomputes ? 0 : -sum.held;
+  stage->backward_b_memory = -stage->forward_memory - stage->backward_w_memory;
+}
+
+/* Whole nanoseconds, which print briefly. */
+static double rounded(double microseconds) { return round(1000 * microseconds) / 1000; }
+
+stage_costs *sum_stage_costs(arena *a, const op_loads *loads, const int *cuts, const bool *recompute,
+                             int stage_count) {
+  stage_costs *stages = arena_alloc(a, (size_t)stage_count, sizeof *stages);
+  for (int s = 0; s < stage_count; s++) {
+    op_costs time = {0};
+    op_memory memory = {0};
+    for (int i = cuts[s]; i < cuts[s + 1]; i++) {
+      const op_costs *t = &loads->times[i];
+      time =
+          (op_costs){time.forward + t->forward, time.backward_b + t->backward_b,
+                     time.backward_w + t->backward_w, time.opt + t->opt, time.reduce_grad + t->reduce_grad};
+      const op_memory *used = loads->memory ? &loads->memory[i] : &(op_memory){0};
+      memory = (op_memory){memory.fixed + used->fixed, memory.saved + used->saved, memory.held + used->held};
+    }
+    bool recomputes = recompute[s] && time.backward_b + time.backward_w > 0;
+    stages[s] = (stage_costs){.forward = rounded(time.forward),
+                              .backward_b = rounded(time.backward_b + (recomputes ? time.forward : 0)),
+                              .backward_w = rounded(time.backward_w),
+                              .transfer = rounded(cut_time(loads, cuts[s + 1])),
+                              .reduce_grad = rounded(time.reduce_grad),
+                              .opt = rounded(time.opt)};
+    if (loads->memory) set_memory(&stages[s], memory, loads->crossing[cuts[s]], recomputes);
+  }
+  return stages;
+}
