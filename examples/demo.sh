@@ -2,7 +2,7 @@
 # Splits gpt.pir in two, shows its schedule, and trains it on this project's docs and sources.
 # usage: examples/demo.sh PIPESPLIT FOLDER
 set -euo pipefail
-pipesplit=$1 folder=$2 root=$(dirname "${BASH_SOURCE[0]}")/..
+pipesplit=$1 folder=$2 root=$(realpath --relative-to=. "$(dirname "${BASH_SOURCE[0]}")/..")
 
 step() {
   printf '\n$ pipesplit %s\n' "$*"
