@@ -91,8 +91,9 @@ static char *own_part(const ps_p2p *p, char *buffer, int64_t count, dtype elemen
   return parts == 1 ? buffer : buffer + count / parts * p->options.tensor_group->rank * dtype_size(element);
 }
 
-static void check_side(const ps_p2p *p, p2p_side side, const ps_p2p_message *message) {
+static void check_side(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *message) {
   p2p_check_message(p->arena->context, message);
+  if (side != SEND_FORWARD) p2p_check_gradients(p, scratch, side, message);
   for (int i = 0; i < message->count; i++) {
     char *buffer;
     if (payload(p, side, &message->tensors[i], &buffer) && !buffer)
@@ -153,7 +154,7 @@ static void communicate(ps_p2p *p, arena *scratch, call_sides sides, const char 
   for (p2p_side side = 0; side < SIDE_COUNT; side++) {
     p->sides[side].count = 0;
     if (p->peers[side] == NO_RANK) sides.of[side] = NULL;
-    if (sides.of[side]) check_side(p, side, sides.of[side]);
+    if (sides.of[side]) check_side(p, scratch, side, sides.of[side]);
   }
   if (p->stages->size == 1 &&
       (!sides.of[SEND_FORWARD] == receives || !sides.of[SEND_BACKWARD] != !sides.of[RECV_BACKWARD]))

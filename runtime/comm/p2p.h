@@ -43,6 +43,7 @@ struct ps_p2p {
   ps_p2p_options options;
   int peers[SIDE_COUNT]; /* or NO_RANK */
   message_shape sent, received;
+  bool has_forgotten;                     /* so gradients may yet come for messages of other shapes */
   p2p_transfers sides[SIDE_COUNT], batch; /* what p2p_run will post */
   ps_p2p_timer timers[P2P_CALL_COUNT];
   const char *subjects[P2P_CALL_COUNT]; /* what each call waits for, in reports of a fault */
@@ -57,6 +58,8 @@ void p2p_run(ps_p2p *p, const char *what, bool blocks);
 /* Fails for a message or tensor that makes no sense; the latter gives its number of elements. */
 void p2p_check_message(ps_context *context, const ps_p2p_message *message);
 int64_t p2p_element_count(ps_context *context, const ps_p2p_tensor *tensor);
+/* Fails where all messages so far had one shape, and `earlier`, on a backward side, has another. */
+void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier);
 /* Describes `output` (or NULL) to the next stage and, if `receives`, learns p->received, as far as the cache
  * does not hold them. */
 void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool receives);

@@ -42,8 +42,8 @@ static const char *describe_shape(arena *a, const tensor_shape *shape) {
   return arena_format(a, "%s%s", describe_type(a, &t), shape->stop_gradient ? " with stop_gradient" : "");
 }
 
-static void check_against_cache(arena *a, const message_shape *cached, const ps_p2p_message *output) {
-  const char *remedy = "set dynamic_shape, or call ps_p2p_forget_shapes on every stage";
+static void check_against_cache(arena *a, const message_shape *cached, const ps_p2p_message *output,
+                                const char *remedy) {
   if (output->count != cached->count)
     fail(a->context, PS_ERROR_USAGE, "this message has %d tensors, but the first had %d; %s", output->count,
          cached->count, remedy);
@@ -53,6 +53,12 @@ static void check_against_cache(arena *a, const message_shape *cached, const ps_
       fail(a->context, PS_ERROR_USAGE, "tensor %d of this message is %s, but in the first it was %s; %s", i,
            describe_shape(a, &shape), describe_shape(a, &cached->tensors[i]), remedy);
   }
+}
+
+void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier) {
+  const message_shape *cached = side == SEND_BACKWARD ? &p->received : &p->sent;
+  if (cached->is_known && !p->has_forgotten)
+    check_against_cache(scratch, cached, earlier, "a gradient has the shape and type of its tensor");
 }
 
 static void resize(arena *a, message_shape *shape, int count) {
@@ -80,7 +86,9 @@ static void exchange(ps_p2p *p, arena *scratch, void *out, size_t out_bytes, voi
 }
 
 void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool receives) {
-  if (output && p->sent.is_known) check_against_cache(scratch, &p->sent, output);
+  if (output && p->sent.is_known)
+    check_against_cache(scratch, &p->sent, output,
+                        "set dynamic_shape, or call ps_p2p_forget_shapes on every stage");
   bool tells = output && !p->sent.is_known, learns = receives && !p->received.is_known;
   if (!tells && !learns) return;
   if (tells) resize(p->arena, &p->sent, output->count);
@@ -98,4 +106,7 @@ void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool
   p->received.is_known |= learns && !p->options.dynamic_shape;
 }
 
-void ps_p2p_forget_shapes(ps_p2p *p2p) { p2p->sent.is_known = p2p->received.is_known = false; }
+void ps_p2p_forget_shapes(ps_p2p *p2p) {
+  p2p->has_forgotten |= p2p->sent.is_known || p2p->received.is_known;
+  p2p->sent.is_known = p2p->received.is_known = false;
+}

@@ -14,7 +14,8 @@ struct ps_task {
   request *request;
   const char *what;
   bool is_in_flight;
-  operation *operations; /* a copy, since the caller's may not last */
+  double polled_at, polled_for; /* when it was last found pending, or 0; and for how long it has been */
+  operation *operations;        /* a copy, since the caller's may not last */
   int count, capacity;
   int64_t *counts; /* likewise, of an uneven all-to-all */
   ps_task *next, *next_of_all;
@@ -51,6 +52,23 @@ static request_state poll_task(ps_task *task, bool on_stream, double seconds) {
   return on_stream ? table->order(task->request, m->stream, seconds) : table->wait(task->request, seconds);
 }
 
+/* The watch sees only waits that last, so a task that is polled keeps its own deadline. A long gap between
+ * polls counts only in part: the rank was computing then, or the job was suspended. */
+static void note_pending(ps_task *task) {
+  member *m = task->member;
+  double now = monotonic_seconds(), timeout = m->world->options.timeout;
+  if (task->polled_at > 0) task->polled_for += fmin(now - task->polled_at, timeout / 4);
+  task->polled_at = now;
+  if (task->polled_for < timeout) return;
+  rank_wait outer;
+  char wait[256];
+  begin_wait(task, &outer);
+  describe_wait(wait, sizeof wait, &m->position.wait);
+  member_end_wait(m, &outer);
+  member_fail(m, PS_ERROR_TIMEOUT, "timed out after %g s: rank %d kept polling, waiting %s", timeout,
+              m->host.rank, wait);
+}
+
 /* Waits until the task is done or, with `on_stream`, until the stream follows it. */
 static void await_task(ps_task *task, bool on_stream, double timeout) {
   member *m = task->member;
@@ -70,7 +88,10 @@ static void await_task(ps_task *task, bool on_stream, double timeout) {
     member_end_wait(m, &outer);
     if (state == REQUEST_FAILED)
       member_fail(m, PS_ERROR_RUN, "failed waiting %s: %s", wait, m->transport->failure);
-    if (state == REQUEST_PENDING) fail(m->context, PS_ERROR_TIMEOUT, "waited %g s %s", timeout, wait);
+    if (state == REQUEST_PENDING) {
+      note_pending(task);
+      fail(m->context, PS_ERROR_TIMEOUT, "waited %g s %s", timeout, wait);
+    }
   }
   task->is_in_flight = on_stream && poll_task(task, false, 0) != REQUEST_DONE;
 }
@@ -131,6 +152,7 @@ ps_task *group_post(ps_group *group, const operation *operations, int count, con
   ps_task *task = m->spare;
   task->group = group;
   task->what = what;
+  task->polled_at = task->polled_for = 0;
   copy_operations(task, operations, count);
   if (count) {
     rank_wait outer;
@@ -193,6 +215,7 @@ bool ps_task_is_completed(ps_task *task) {
   if (TRAP(task->member->context, &t)) {
     member_check(task->member);
     if (task->is_in_flight && poll_task(task, false, 0) != REQUEST_PENDING) await_task(task, false, 0);
+    if (task->is_in_flight) note_pending(task);
   }
   return trap_close(&t) != PS_OK || !task->is_in_flight;
 }

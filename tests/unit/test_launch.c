@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "pipesplit/p2p.h"
 #include "runtime/comm/reduce.h"
 #include "runtime/launch.h"
 #include "tests/unit/support.h"
@@ -64,6 +65,31 @@ static ps_status wait_for_ever(void *user, ps_context *context, ps_group *world)
   return ps_store_wait(ps_group_store(world), "never", 0);
 }
 
+static ps_status poll_for_ever(void *seconds, ps_context *context, ps_group *world) {
+  (void)context;
+  float x;
+  ps_task *task;
+  ps_status status = ps_group_recv(world, &x, 1, PS_F32, 1 - ps_group_rank(world), &task);
+  if (status != PS_OK) return status;
+  while (!ps_task_is_completed(task))
+    if (seconds) ps_task_wait(task, *(double *)seconds);
+  return ps_task_release(task);
+}
+
+static ps_status return_another_type(void *user, ps_context *context, ps_group *world) {
+  (void)user, (void)context;
+  float data[6] = {0}, gradient[6] = {0};
+  ps_p2p_tensor tensor = {data, gradient, PS_F32, false, 2, {2, 3}};
+  ps_p2p_message message = {&tensor, 1}, *input;
+  ps_p2p *p2p;
+  ps_status status = ps_p2p_create(world, NULL, &p2p);
+  if (status == PS_OK) status = ps_p2p_send_forward_recv_forward(p2p, &message, &input);
+  if (ps_group_rank(world)) tensor = (ps_p2p_tensor){data, gradient, PS_F16, false, 2, {3, 4}};
+  if (status == PS_OK) status = ps_p2p_send_backward_recv_backward(p2p, &message, &message);
+  ps_p2p_destroy(p2p);
+  return status;
+}
+
 static void count_errors(void *count, const ps_diagnostic *d) { *(int *)count += d->severity == PS_ERROR; }
 
 /* The launch must end with this status and, unless that is PS_OK, with one error that holds `cause`. */
@@ -99,6 +125,19 @@ static void failures_are_reported_once(void **state) {
                 "timed out");
 }
 
+static void polling_keeps_the_timeout(void **state) {
+  (void)state;
+  const ps_launch_options options = {.ranks = 2, .timeout = 0.2};
+  expect_launch(options, poll_for_ever, NULL, PS_ERROR_TIMEOUT, "timed out");
+  expect_launch(options, poll_for_ever, &(double){0.005}, PS_ERROR_TIMEOUT, "timed out");
+}
+
+static void a_gradient_of_another_type_is_refused(void **state) {
+  (void)state;
+  expect_launch((ps_launch_options){.ranks = 2}, return_another_type, NULL, PS_ERROR_USAGE,
+                "is f16[3, 4], but in the first it was f32[2, 3]");
+}
+
 static void bad_options_are_refused(void **state) {
   (void)state;
   expect_launch((ps_launch_options){.transport = "gloo"}, wait_for_ever, NULL, PS_ERROR_USAGE,
@@ -109,9 +148,13 @@ static void bad_options_are_refused(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(halves_keep_every_value),       cmocka_unit_test(halves_round_once_to_even),
-      cmocka_unit_test(a_nan_wins_wherever_it_stands), cmocka_unit_test(sums_go_in_rank_order),
-      cmocka_unit_test(failures_are_reported_once),    cmocka_unit_test(bad_options_are_refused)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(halves_keep_every_value),
+                                     cmocka_unit_test(halves_round_once_to_even),
+                                     cmocka_unit_test(a_nan_wins_wherever_it_stands),
+                                     cmocka_unit_test(sums_go_in_rank_order),
+                                     cmocka_unit_test(failures_are_reported_once),
+                                     cmocka_unit_test(bad_options_are_refused),
+                                     cmocka_unit_test(polling_keeps_the_timeout),
+                                     cmocka_unit_test(a_gradient_of_another_type_is_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
