@@ -4,12 +4,15 @@
 #include <inttypes.h>
 
 #include "passes/join_ranks.h"
+#include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/memory_tensors.h"
 #include "runtime/data/token_file.h"
 #include "runtime/data/weight_files.h"
 
-enum { MAX_THREADS = 1024, MAX_RESHARD_BATCH = 1024, FINGERPRINT_BYTES = 1024 };
+enum { MAX_THREADS = 1024, MAX_RESHARD_BATCH = 1024 };
+/* How much of each tensor the ranks compare. Weights are large, and each rank needs only its own. */
+enum { PIECE_BYTES = 64 << 10, PIECES_OF_DATA = 4096, PIECES_OF_WEIGHTS = 4 };
 #define MAX_STEPS INT64_C(1000000000000)
 
 static void check_options(ps_context *context, const ps_run_options *o) {
@@ -100,22 +103,34 @@ static feed_sources open_data(arena *a, const run_setup *setup) {
   return sources;
 }
 
-/* Hosts may keep one file under different paths, so ranks compare sizes and first bytes instead. */
-static const char *fingerprint(arena *a, const stored_tensor *tensors, int count) {
-  if (!count) return "none";
-  uint64_t hash = 0;
-  for (const stored_tensor *t = tensors; t != tensors + count; t++) {
-    char start[FINGERPRINT_BYTES];
-    int64_t bytes = box_count(&t->whole) * t->encoding->bits / 8;
-    int64_t sampled = bytes < FINGERPRINT_BYTES ? bytes : FINGERPRINT_BYTES;
-    byte_source_read(a->context, t->source, t->start, start, sampled);
-    hash += name_hash(start, (size_t)sampled) ^ (uint64_t)bytes;
+/* Of all its bytes if they fit in `pieces`; else of that many, spread from its start to its end. */
+static uint64_t hash_tensor(arena *a, const stored_tensor *t, int pieces, char *piece) {
+  int64_t bytes = box_count(&t->whole) * t->encoding->bits / 8;
+  int64_t skipped = bytes - (int64_t)pieces * PIECE_BYTES;
+  int64_t gap = skipped > 0 ? skipped / (pieces - 1) : 0;
+  checksum *sum = checksum_new(a);
+  for (int64_t i = 0; i < pieces && i * PIECE_BYTES < bytes; i++) {
+    int64_t at = skipped > 0 && i == pieces - 1 ? bytes - PIECE_BYTES : i * (PIECE_BYTES + gap);
+    int64_t length = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
+    byte_source_read(a->context, t->source, t->start + at, piece, length);
+    checksum_add(sum, piece, length);
   }
+  return checksum_value(sum) ^ (uint64_t)bytes;
+}
+
+/* Hosts may keep one file under different paths, so ranks compare sizes and contents instead. */
+static const char *fingerprint(arena *a, const stored_tensor *tensors, int count, int pieces) {
+  if (!count) return "none";
+  arena *scratch = arena_new(a);
+  char *piece = arena_resize(scratch, NULL, 0, PIECE_BYTES);
+  uint64_t hash = 0;
+  for (int i = 0; i < count; i++) hash += hash_tensor(scratch, &tensors[i], pieces, piece);
+  arena_free(scratch);
   return arena_format(a, "contents %016" PRIx64, hash);
 }
 
-static const char *fingerprint_set(arena *a, const tensor_set *set) {
-  return fingerprint(a, set ? set->items : NULL, set ? set->count : 0);
+static const char *fingerprint_set(arena *a, const tensor_set *set, int pieces) {
+  return fingerprint(a, set ? set->items : NULL, set ? set->count : 0, pieces);
 }
 
 static const char *fingerprint_checkpoint(arena *a, const checkpoint *c) {
@@ -135,10 +150,10 @@ static void list_settings(arena *a, const run_setup *setup, const feed_sources *
       {"--steps", arena_format(a, "%" PRId64, setup->last_step)},
       {"--seed", arena_format(a, "%" PRIu64, setup->seed)},
       {"--device", setup->device->name},
-      {"--weights", fingerprint_set(a, setup->weights)},
-      {"--data",
-       arena_format(a, "%s%s", fingerprint_set(a, sources->data), sources->random ? ", random" : "")},
-      {"--tokens", fingerprint(a, sources->tokens, sources->tokens != NULL)},
+      {"--weights", fingerprint_set(a, setup->weights, PIECES_OF_WEIGHTS)},
+      {"--data", arena_format(a, "%s%s", fingerprint_set(a, sources->data, PIECES_OF_DATA),
+                              sources->random ? ", random" : "")},
+      {"--tokens", fingerprint(a, sources->tokens, sources->tokens != NULL, PIECES_OF_DATA)},
       {"--save", presence(o->save || o->on_parameter)},
       {"--output", presence(o->output || o->on_output)},
       {"--trace", presence(o->trace)},

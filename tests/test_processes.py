@@ -194,6 +194,14 @@ def test_ranks_that_were_started_differently_are_refused(cli, odd, cause):
     assert cause in errors and output == ""
 
 
+def test_ranks_whose_data_differs_in_the_last_byte_are_refused(cli):
+    program = cli.write("t.pir", "%tokens = input : u8[1, 1]\noutput(%tokens)\n")
+    run = [PROGRAM, "run", program, "--dp", 2, "--transport", "mpi", "--tokens"]
+    one, other = (cli.write(last, "x" * 200_000 + last) for last in "ab")
+    command = [*mpirun(1), *run, one, ":", "-n", 1, *run, other]
+    assert "--tokens is contents" in finish(start(command, cli.folder), succeeds=False)[1]
+
+
 def test_a_launch_of_another_size_is_refused(cli):
     assert "needs 3 ranks, but 2 were started" in under_mpi(cli, 2, *RANDOM, succeeds=False)[1]
 
