@@ -74,6 +74,7 @@ def test_a_plan_is_proved_before_it_runs(cli, run):
         (["--threads", 10**6], "threads"),
         (["--timeout", 0], "--timeout takes"),
         (["--transport", "pigeon"], "pigeon"),
+        (["--device", "abacus"], "no device"),
         (["--every", 2], "need --checkpoint"),
         (["--save", "x", "--output", "x"], "the same file"),
         (["--save", "./p.pir"], "would overwrite"),
