@@ -61,6 +61,8 @@ void load_weights(rank_run *run);
 /* run_checkpoints.c. All ranks call each together. Opening refuses a folder that could not be written. */
 void restore_tensors(rank_run *run);
 void open_checkpoints(rank_run *run);
+/* After loading. What is not finite by then, such as a mask, may be saved; what becomes so may not. */
+void survey_starting_tensors(rank_run *run);
 /* It does nothing where the folder has that step already. */
 void save_checkpoint(rank_run *run, int64_t step);
 /* Saves one if it is due. Returns whether the run is to stop early. */

@@ -1,21 +1,24 @@
 /* A run's checkpoints. Rank 0 makes the draft folder; each rank writes and syncs its own file there and sends
  * rank 0 the checksums; rank 0 then writes the index and publishes the folder. */
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/restore.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/shelf.h"
+#include "runtime/data/finite.h"
 #include "runtime/data/folder.h"
 #include "runtime/run.h"
 
 enum { DEFAULT_BATCH = 10 };
 
 typedef struct checkpoint_writer {
-  checkpoint *next; /* its tensors are the catalog's parameters, then its states */
-  int my_file;      /* or -1 */
-  int64_t newest;   /* the step of the newest checkpoint in the folder */
+  checkpoint *next;    /* its tensors are the catalog's parameters, then its states */
+  int my_file;         /* or -1 */
+  int64_t newest;      /* the step of the newest checkpoint in the folder */
+  int64_t *not_finite; /* for each tensor, how many elements of this rank's shard were so at the start */
 } checkpoint_writer;
 
 void restore_tensors(rank_run *run) {
@@ -37,14 +40,22 @@ void restore_tensors(rank_run *run) {
   checkpoint_restore(run->self, &request);
 }
 
-/* A later checkpoint would be resumed in place of this run's, and --keep would remove this run's first. */
-static void refuse_later_checkpoints(const rank_run *run, int64_t newest) {
+static bool is_same_folder(const char *one, const char *other) {
+  struct stat first, second;
+  return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+/* Unless this run continues the folder's newest checkpoint, those there may be another run's: they would be
+ * taken for this run's own, or be removed by --keep. */
+static void refuse_other_checkpoints(const rank_run *run, int64_t newest) {
   const ps_run_options *o = &run->setup->options;
-  if (newest == NO_CHECKPOINT || (o->resume && newest < run->setup->first_step)) return;
+  if (newest == NO_CHECKPOINT) return;
+  if (o->resume && is_same_folder(run->setup->stored->folder, need_checkpoint(run->arena, o->checkpoint)))
+    return;
   fail(run->arena->context, PS_ERROR_INPUT,
        "%s already holds a checkpoint of step %" PRId64
-       "; continue from it with --resume %s, move it away, or "
-       "name another folder",
+       "; continue from it with --resume %s, move it away, or name another folder",
        o->checkpoint, newest, o->checkpoint);
 }
 
@@ -64,8 +75,8 @@ static const char *begin_draft(rank_run *run, arena *a, int64_t step) {
 void open_checkpoints(rank_run *run) {
   const run_setup *setup = run->setup;
   checkpoint_writer *w = run->checkpoints = arena_alloc(run->arena, 1, sizeof *w);
-  *w =
-      (checkpoint_writer){checkpoint_lay_out(run->arena, setup->catalog, run->self->size), -1, NO_CHECKPOINT};
+  *w = (checkpoint_writer){checkpoint_lay_out(run->arena, setup->catalog, run->self->size), -1, NO_CHECKPOINT,
+                           NULL};
   for (int i = 0; i < w->next->file_count; i++)
     if (w->next->files[i].writer == run->view.rank) w->my_file = i;
   w->next->seed = setup->seed;
@@ -73,7 +84,7 @@ void open_checkpoints(rank_run *run) {
   w->next->positions = arena_alloc(run->arena, (size_t)w->next->position_count, sizeof *w->next->positions);
   group_at(run->self->world, "opening the folder of checkpoints", 0, -1, -1);
   if (run->view.rank == 0) w->newest = shelf_claim(run->arena, setup->options.checkpoint);
-  refuse_later_checkpoints(run, w->newest);
+  refuse_other_checkpoints(run, w->newest);
   link_maximum(&run->link, &w->newest, 1, "the newest checkpoint");
   /* A trial, under a step that is never saved, since other hosts may remember a folder that has gone. */
   arena *trial = arena_new(run->arena);
@@ -81,13 +92,50 @@ void open_checkpoints(rank_run *run) {
   arena_free(trial);
 }
 
-static uint64_t write_shard(rank_run *run, arena *a, output_file *file, const char *buffer, int64_t bytes,
+static int64_t bytes_of_shard(const sharded_tensor *t, const shard *s) {
+  return box_count(&s->part) * dtype_size(t->whole.dtype);
+}
+
+/* Copies what is left of a tensor's `bytes` after `done`, or a chunk of it, and returns how much. */
+static int64_t fetch_chunk(rank_run *run, int tensor, int64_t done, int64_t bytes, char *host) {
+  int64_t part = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
+  run->device->table->copy_out(run->device, host, (const char *)run->buffers[tensor] + done, (size_t)part);
+  return part;
+}
+
+void survey_starting_tensors(rank_run *run) {
+  checkpoint_writer *w = run->checkpoints;
+  w->not_finite = arena_alloc(run->arena, (size_t)w->next->tensor_count, sizeof *w->not_finite);
+  arena *a = arena_new(run->arena);
+  char *host = arena_resize(a, NULL, 0, CHUNK_BYTES);
+  for (int i = 0; i < w->next->tensor_count; i++) {
+    const sharded_tensor *t = &w->next->tensors[i];
+    for (const shard *s = t->shards; s != t->shards + t->shard_count; s++)
+      for (int64_t done = 0, bytes = bytes_of_shard(t, s); s->file == w->my_file && done < bytes;
+           done += CHUNK_BYTES)
+        w->not_finite[i] += count_not_finite(host, fetch_chunk(run, i, done, bytes, host), t->whole.dtype);
+  }
+  arena_free(a);
+}
+
+/* A step's loss comes before its update, so only this keeps a ruined update from replacing good checkpoints.
+ */
+static uint64_t write_shard(rank_run *run, arena *a, output_file *file, int tensor, int64_t bytes,
                             char *host) {
+  const checkpoint_writer *w = run->checkpoints;
+  const sharded_tensor *t = &w->next->tensors[tensor];
   checksum *sum = checksum_new(a);
+  int64_t not_finite = 0;
   for (int64_t done = 0; done < bytes; done += CHUNK_BYTES) {
-    int64_t part = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
-    group_at(run->self->world, "saving a checkpoint", run->checkpoints->next->step, -1, -1);
-    run->device->table->copy_out(run->device, host, buffer + done, (size_t)part);
+    group_at(run->self->world, "saving a checkpoint", w->next->step, -1, -1);
+    int64_t part = fetch_chunk(run, tensor, done, bytes, host);
+    not_finite += count_not_finite(host, part, t->whole.dtype);
+    if (not_finite > w->not_finite[tensor])
+      fail(a->context, PS_ERROR_RUN,
+           "%s is not finite after step %" PRId64
+           ", so no checkpoint is saved and the earlier ones are kept; "
+           "check the data and the learning rate",
+           t->name, w->next->step);
     checksum_add(sum, host, part);
     output_write(file, host, (size_t)part);
     if (part == CHUNK_BYTES) start_writing_back(file);
@@ -104,8 +152,8 @@ static void write_my_file(rank_run *run, arena *a, const char *draft, uint64_t *
   for (int i = 0; i < c->tensor_count; i++)
     for (int k = 0; k < c->tensors[i].shard_count; k++) {
       const shard *s = &c->tensors[i].shards[k];
-      int64_t bytes = box_count(&s->part) * dtype_size(c->tensors[i].whole.dtype);
-      if (s->file == mine) *checksums++ = write_shard(run, a, file, run->buffers[i], bytes, host);
+      if (s->file == mine)
+        *checksums++ = write_shard(run, a, file, i, bytes_of_shard(&c->tensors[i], s), host);
     }
   if (fsync(file->descriptor) != 0) fail_for_file(a->context, "write", file->path);
 }

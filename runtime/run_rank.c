@@ -152,6 +152,7 @@ void run_rank(const launched_rank *self, void *user) {
   open_device(&run, threads);
   if (o->checkpoint) open_checkpoints(&run);
   load(&run);
+  if (o->checkpoint) survey_starting_tensors(&run);
   announce(&run, threads);
   if (run.trace) start_trace(&run);
   bool finished = take_steps(&run);

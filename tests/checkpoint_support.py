@@ -42,9 +42,21 @@ def index_of(folder):
     return json.loads((folder / "index.json").read_text())
 
 
+def checksum_of(index):
+    lines = [f"step {index['step']} {index['seed']}"]
+    lines += [f"input {name} {rows}" for name, rows in index["data_position"].items()]
+    lines += [
+        " ".join([entry["kind"], name, shard["file"], shard["checksum"], *map(str, shard["offset"])])
+        for name, entry in index["tensors"].items()
+        for shard in entry["shards"]
+    ]
+    return f"{sum(xxhash.xxh3_64_intdigest(line.encode()) for line in lines) % 2**64:016x}"
+
+
 def tensors_of(folder):
     """The bytes of each whole tensor. Each element must be stored exactly once, and each checksum hold."""
     index = index_of(folder)
+    assert index["checksum"] == checksum_of(index)
     files = {name: load_file(folder / name) for name in index["files"]}
     tensors = {}
     for name, entry in index["tensors"].items():
@@ -88,6 +100,7 @@ def write_scrambled(random, like, folder):
     for file, tensors in files.items():
         save_file(tensors, folder / file)
     index["files"] = {file: {"bytes": (folder / file).stat().st_size} for file in files}
+    index["checksum"] = checksum_of(index)
     (folder / "index.json").write_text(json.dumps(index))
     return tensors_of(folder)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from checkpoint_support import FIXTURES, MODEL, THOROUGH, index_of, newest, run_on, snapshot, tensors_of
 from harness import PROGRAM
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 TRAIN = [MODEL, "--data", "random", "--micro-batches", 4]
 
@@ -241,6 +241,7 @@ DAMAGE = {
     "leave out 6 of its elements": edit_index(lambda index: gain(index)["shards"].clear()),
     "gain overlaps another": edit_index(lambda index: gain(index)["shards"].append(gain(index)["shards"][0])),
     "does not lie within gain": edit_index(lambda index: gain(index)["shards"][0].update(offset=[1])),
+    "this index has been altered": edit_index(lambda index: index.update(step=2)),
     "unknown type": edit_index(lambda index: gain(index).update(type="f33")),
 }
 
@@ -307,6 +308,61 @@ def test_flags_that_would_lose_work_are_refused(cli):
         (["--resume", "absent"], "No such file"),
     ]:
         assert cause in cli.refuses("run", *TRAIN, *flags)
+
+
+def test_swapped_offsets_are_refused(cli):
+    def swap(index):
+        first, second = index["tensors"]["up.w"]["shards"]
+        first["offset"], second["offset"] = second["offset"], first["offset"]
+
+    cli("run", *TRAIN, "--tp", 2, "--checkpoint", "c")
+    edit_index(swap)(newest(cli.folder / "c"))
+    assert "this index has been altered" in cli.refuses("run", *TRAIN, "--resume", "c")
+
+
+def test_a_ruined_update_leaves_the_last_good_checkpoint(cli):
+    """The loss stays finite: %w is 0.5, then 0, where its gradient is NaN. The mask is saved as it is."""
+    program = cli.write(
+        "p.pir",
+        """%x = input : f32[4]
+        %w = param : f32[4]
+        %mask = param {trainable = false} : f32[1]
+        %h = div(%x, %w)
+        %t = tanh(%h)
+        %z = scale(%t) {by = 0.0}
+        %both = add(%w, %z)
+        %loss = sum(%both)
+        minimize(%loss) {optimizer = "sgd", lr = 0.5}
+        """,
+    )
+    save_file({"w": np.ones(4, np.float32), "mask": np.float32([-np.inf])}, cli.folder / "w")
+    flags = ["--weights", "w", "--steps", 6, "--checkpoint", "c", "--every", 1, "--keep", 1]
+    assert "w is not finite after step 3" in cli.refuses("run", program, "--data", "random", *flags)
+    assert steps_on(cli.folder / "c") == ["2"]
+
+
+def test_another_runs_checkpoints_are_left_alone(cli):
+    cli("run", *TRAIN, "--steps", 3, "--checkpoint", "c")
+    cli("run", *TRAIN, "--steps", 3, "--checkpoint", "o", "--seed", 7)
+    before = snapshot(cli.folder)
+    for steps in (3, 4):
+        flags = ["--resume", "c", "--checkpoint", "o", "--keep", 1, "--steps", steps]
+        assert "o already holds a checkpoint of step 3" in cli.refuses("run", *TRAIN, *flags)
+    assert snapshot(cli.folder) == before
+
+
+def test_no_file_is_written_inside_a_checkpoint(cli):
+    cli("run", *TRAIN, "--checkpoint", "c")
+    step = "c/step-00000001"
+    (cli.folder / "link").symlink_to(f"{step}/index.json")
+    for flags in [
+        ["--resume", "c", "--save", f"{step}/rank-00000.safetensors"],
+        ["--resume", f"{step}/index.json", "--save", f"c/../{step}/program.pir"],
+        ["--weights", step, "--trace", "link"],
+        ["--checkpoint", "new/", "--save", "./new/step-00000001/index.json"],
+    ]:
+        assert "inside a checkpoint" in cli.refuses("run", *TRAIN, *flags, status=2)
+    cli("run", *TRAIN, "--resume", "c", "--checkpoint", "c", "--save", "c/step-1.safetensors")
 
 
 def test_a_version_1_checkpoint_and_plan_still_train(cli):

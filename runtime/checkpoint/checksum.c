@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/checksum.h"
 
+#include <string.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -20,3 +22,5 @@ void checksum_add(checksum *sum, const void *bytes, int64_t count) {
 }
 
 uint64_t checksum_value(const checksum *sum) { return XXH3_64bits_digest(&sum->state); }
+
+uint64_t checksum_of_text(const char *text) { return XXH3_64bits(text, strlen(text)); }

@@ -9,5 +9,6 @@ typedef struct checksum checksum;
 checksum *checksum_new(arena *a);
 void checksum_add(checksum *sum, const void *bytes, int64_t count);
 uint64_t checksum_value(const checksum *sum);
+uint64_t checksum_of_text(const char *text);
 
 #endif

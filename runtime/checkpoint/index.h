@@ -62,6 +62,8 @@ void checkpoint_check_fits(arena *a, const checkpoint *c, const catalog *wanted,
 /* The checkpoint that `rank_count` ranks write: each its primary holdings, into a file of its own. Its step,
  * seed, positions and checksums are left to be set. */
 checkpoint *checkpoint_lay_out(arena *a, const catalog *held, int rank_count);
+/* Of all in the index that the files' headers cannot confirm. Order and spacing do not count. */
+uint64_t checkpoint_checksum(arena *a, const checkpoint *c);
 /* The text of the whole program that the plan was compiled from, or NULL. */
 const source *program_to_keep(arena *a, const ps_plan *plan);
 /* Writes the index, and `program` unless that is NULL, into `folder`. */

@@ -171,6 +171,9 @@ const checkpoint *checkpoint_read(arena *a, const char *folder) {
   c->step = json_int(d, json_need(d, d->root, "step"), 0, INT64_MAX);
   c->seed = read_digits(d, json_need(d, d->root, "seed"), 10);
   read_lists(&(index_reader){a, d, c, {.arena = scratch}});
+  const cJSON *sum = json_need(d, d->root, "checksum");
+  if (read_digits(d, sum, 16) != checkpoint_checksum(scratch, c))
+    json_fail(d, sum, "this index has been altered: its contents do not match its checksum");
   locate_shards(scratch, c);
   arena_free(scratch);
   return c;

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "ir/dialect.h"
+#include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/index.h"
 #include "runtime/data/folder.h"
 #include "runtime/data/safetensors.h"
@@ -60,6 +61,26 @@ checkpoint *checkpoint_lay_out(arena *a, const catalog *held, int rank_count) {
   return c;
 }
 
+static uint64_t checksum_of_shard(arena *a, const checkpoint *c, const sharded_tensor *t, const shard *s) {
+  const char *line = arena_format(a, "%s %s %s %016" PRIx64, t->is_state ? "optimizer_state" : "parameter",
+                                  t->name, c->files[s->file].name, s->checksum);
+  for (int axis = 0; axis < s->part.rank; axis++)
+    line = arena_format(a, "%s %" PRId64, line, s->part.offset[axis]);
+  return checksum_of_text(line);
+}
+
+uint64_t checkpoint_checksum(arena *a, const checkpoint *c) {
+  arena *scratch = arena_new(a);
+  uint64_t sum = checksum_of_text(arena_format(scratch, "step %" PRId64 " %" PRIu64, c->step, c->seed));
+  for (int i = 0; i < c->position_count; i++)
+    sum += checksum_of_text(
+        arena_format(scratch, "input %s %" PRId64, c->positions[i].input, c->positions[i].rows));
+  for (const sharded_tensor *t = c->tensors; t != c->tensors + c->tensor_count; t++)
+    for (int i = 0; i < t->shard_count; i++) sum += checksum_of_shard(scratch, c, t, &t->shards[i]);
+  arena_free(scratch);
+  return sum;
+}
+
 static void write_numbers(writer *out, const char *key, const int64_t *numbers, int count) {
   write_format(out, "\"%s\": [", key);
   for (int i = 0; i < count; i++) write_format(out, "%s%" PRId64, i ? ", " : "", numbers[i]);
@@ -87,8 +108,9 @@ static void write_tensor(writer *out, const checkpoint *c, const sharded_tensor 
   write_text(out, "]}");
 }
 
-static void write_index(writer *out, const checkpoint *c) {
+static void write_index(writer *out, const checkpoint *c, uint64_t sum) {
   write_format(out, "{\"format\": \"%s\", \"version\": %d,\n", CHECKPOINT_FORMAT, CHECKPOINT_VERSION);
+  write_format(out, " \"checksum\": \"%016" PRIx64 "\",\n", sum);
   /* The seed is a string, since a JSON number holds only 53 bits. */
   write_format(out, " \"step\": %" PRId64 ", \"seed\": \"%" PRIu64 "\",\n \"data_position\": {", c->step,
                c->seed);
@@ -128,7 +150,7 @@ void checkpoint_write_index(arena *a, const checkpoint *c, const source *program
   }
   ps_output output = {.path = path_join(scratch, folder, INDEX_NAME)};
   writer *out = writer_open(scratch, &output);
-  write_index(out, c);
+  write_index(out, c, checkpoint_checksum(scratch, c));
   writer_close(out);
   arena_free(scratch);
 }

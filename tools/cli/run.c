@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tools/cli/checkpoint_paths.h"
 #include "tools/cli/plan_files.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/signals.h"
@@ -70,6 +71,10 @@ static void refuse_overwriting(const cli *c, const ps_run_options *o) {
       if (is_same_file(paths[written], paths[other]))
         usage_error(c, "%s and %s name the same file, %s", names[written], names[other], paths[written]);
     protect_inputs(c, names[written], paths[written]);
+    if (is_in_checkpoint(paths[written], o->resume) || is_in_checkpoint(paths[written], o->checkpoint) ||
+        is_in_checkpoint(paths[written], o->weights))
+      usage_error(c, "%s would write inside a checkpoint; name another file than %s", names[written],
+                  paths[written]);
   }
 }
 
