@@ -100,6 +100,8 @@ def test_a_directory_store_is_not_fooled_by_leftovers(in_directory, tmp_path):
     assert all(process.stdout.readline() for process in crashed)
     crashed += [in_directory(rank, 3, "idle") for rank in (0, 2)]
     wait_until(lambda: len(list(store.glob("run-*/signed-2"))) == 2)
+    crashed[3].kill()  # a living rank 0 would answer the next greeting, which is then removed
+    crashed[3].wait()
     crashed.append(in_directory(2, 3, "idle"))
     wait_until((store / "hello-2").exists)
     for process in crashed:
