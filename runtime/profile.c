@@ -1,15 +1,19 @@
-/* Times each op where it really runs: in its rank's job list and arena, so that the caches are as they will
- * be. Messages are left out, and what they would bring is made up. */
+/* Times each op where it really runs: in its rank's job list and arena, and beside the ranks that would share
+ * its host, so that the caches are as they will be. Messages are left out, and what they bring is made up. */
 #include "pipesplit/profile.h"
 
-#include <stdlib.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "ir/memory_map.h"
 #include "passes/planner/profile_file.h"
 #include "runtime/interpreter.h"
+#include "runtime/launch.h"
+#include "runtime/run_cores.h"
 
-enum { USUAL_MICRO_BATCHES = 4, MOST_STEPS = 31, FILL_BYTES = 1 << 20 };
+enum { USUAL_MICRO_BATCHES = 4, MOST_STEPS = 31, MOST_AT_ONCE = 4, FILL_BYTES = 1 << 20 };
 static const int64_t SMALL_ENOUGH = INT64_C(2) << 30;
 
 typedef struct profiler {
@@ -18,7 +22,9 @@ typedef struct profiler {
   ps_profile_options options;
   op_costs *times; /* for each op of the source program */
   link_costs link;
-  const char *device_kind;
+  char device_kind[256];
+  int first_rank;       /* of those being measured */
+  pthread_mutex_t lock; /* over what they report */
 } profiler;
 
 typedef struct rank_profile {
@@ -94,25 +100,21 @@ static void time_job(const rank_profile *p, job j, int program, int step) {
   }
 }
 
-static int by_size(const void *left, const void *right) {
-  double x = *(const double *)left, y = *(const double *)right;
-  return (x > y) - (x < y);
-}
-
 /* The first step, which touches all memory for the first time, is left out. */
-static void add_medians(profiler *all, const rank_profile *p, int steps) {
+static void add_means(profiler *all, const rank_profile *p, int steps) {
   for (int i = 0; i < p->rank->program_count; i++) {
     const sub_program *program = &p->rank->programs[i];
     for (int k = 0; k < program->body->op_count; k++) {
       if (!p->samples[i][k]) continue;
       const op *o = &program->body->ops[k];
-      qsort(p->samples[i][k] + 1, (size_t)steps - 1, sizeof(double), by_size);
+      double mean = 0;
+      for (int step = 1; step < steps; step++) mean += p->samples[i][k][step] / (steps - 1);
       op_costs *costs = &all->times[o->origin];
       double *part = program->type == JOB_OPT       ? &costs->opt
                      : program->type == JOB_FORWARD ? &costs->forward
                      : op_accumulates(o)            ? &costs->backward_w
                                                     : &costs->backward_b;
-      *part += p->samples[i][k][steps / 2] / (program->type == JOB_OPT ? 1 : all->plan->layout.micro_batches);
+      *part += mean / (program->type == JOB_OPT ? 1 : all->plan->layout.micro_batches);
     }
   }
 }
@@ -126,10 +128,12 @@ static link_costs time_link(const rank_profile *p, char *buffer) {
   return (link_costs){estimate_link().latency, ROUNDS * (double)FILL_BYTES / (microseconds() - start + 1)};
 }
 
-static void profile_rank(arena *a, profiler *all, const rank_plan *rank) {
+static void profile_rank(const launched_rank *self, void *user) {
+  profiler *all = user;
+  arena *a = self->arena;
+  const rank_plan *rank = &all->plan->ranks[all->first_rank + self->rank];
   rank_profile p = {.arena = arena_new(a), .rank = rank};
   p.device = all->table->open(p.arena, 0, all->options.threads ? all->options.threads : 1);
-  all->device_kind = arena_format(a, "%s", p.device->kind);
   prepare_kernels(&p);
   if (!p.device->stream) interpreter_check_host_memory(a, rank->peak_bytes);
   p.memory = all->table->start(p.device, rank->peak_bytes + FILL_BYTES);
@@ -137,14 +141,27 @@ static void profile_rank(arena *a, profiler *all, const rank_plan *rank) {
   p.floats = arena_alloc(p.arena, FILL_BYTES, 1);
   for (uint32_t i = 0; i < FILL_BYTES / sizeof(float); i++)
     p.floats[i] = 0.05F * ((float)(i * i * 2654435761U >> 16) / 32768 - 1);
-  double deadline = microseconds() + 1e6 * (all->options.seconds > 0 ? all->options.seconds : 0.5);
+  fail_unless_ok(a->context, ps_group_barrier(self->world, NULL));
+  double deadline = microseconds() + 1e6 * (all->options.seconds > 0 ? all->options.seconds : 1);
   int steps = 0;
   for (; steps < MOST_STEPS && (steps < 2 || microseconds() < deadline); steps++)
     for (int i = 0; i < rank->jobs.count; i++)
       time_job(&p, rank->jobs.items[i], plan_program_index(all->plan, rank->jobs.items[i]), steps);
-  add_medians(all, &p, steps);
-  all->link = time_link(&p, p.memory + rank->peak_bytes);
-  arena_free(p.arena);
+  link_costs link = time_link(&p, p.memory + rank->peak_bytes);
+  pthread_mutex_lock(&all->lock);
+  add_means(all, &p, steps);
+  all->link = link;
+  snprintf(all->device_kind, sizeof all->device_kind, "%s", p.device->kind);
+  pthread_mutex_unlock(&all->lock);
+}
+
+/* Processor cores share caches and memory, so as many ranks run at once as there are cores for, if they are
+ * small. */
+static int ranks_at_once(const profiler *all) {
+  int fitting = share_of_cores(all->options.threads ? all->options.threads : 1);
+  for (int r = 0; r < all->plan->rank_count; r++)
+    if (all->plan->ranks[r].peak_bytes > SMALL_ENOUGH) return 1;
+  return strcmp(all->table->name, "cpu") != 0 ? 1 : fitting < MOST_AT_ONCE ? fitting : MOST_AT_ONCE;
 }
 
 static bool is_small_enough(const ps_plan *plan) {
@@ -173,7 +190,8 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
 
 static void profile(arena *a, const module *m, const ps_layout *layout, const ps_profile_options *options,
                     const ps_output *output) {
-  profiler all = {.times = arena_alloc(a, (size_t)m->op_count, sizeof *all.times)};
+  profiler all = {.times = arena_alloc(a, (size_t)m->op_count, sizeof *all.times),
+                  .lock = PTHREAD_MUTEX_INITIALIZER};
   read_options(a->context, &all.options, sizeof all.options, options);
   all.table = device_table_named(a, all.options.device ? all.options.device : "cpu");
   writer *out = writer_open(a, output);
@@ -182,7 +200,11 @@ static void profile(arena *a, const module *m, const ps_layout *layout, const ps
     fail_at(a->context, (location){.source = m->source},
             "only a whole program can be profiled, and this is one rank's");
   interpreter_check(a, all.plan, all.table);
-  for (int r = 0; r < all.plan->rank_count; r++) profile_rank(a, &all, &all.plan->ranks[r]);
+  for (int most = ranks_at_once(&all); all.first_rank < all.plan->rank_count; all.first_rank += most) {
+    int left = all.plan->rank_count - all.first_rank;
+    launch(a,
+           &(launch_request){.options.ranks = left < most ? left : most, .body = profile_rank, .user = &all});
+  }
   write_profile(out, m, all.times, all.link, all.device_kind);
   writer_close(out);
 }

@@ -25,7 +25,7 @@ ON_THIS_HOST = [
 MIB = 1 << 20
 SIZES = {"8 B": 8, "64 KiB": 64 << 10, "1 MiB": MIB, "4 MiB": 4 * MIB, "32 MiB": 32 * MIB}
 PATHS = {"shared memory": "self,vader", "TCP on loopback": "self,tcp"}
-ROUNDS = 3
+ROUNDS = 5
 RANKS, WIDTH = 4, 4096
 
 

@@ -62,7 +62,7 @@ def predict_and_run(folder: Path, program: Path, schedule: str) -> tuple[float, 
 
 
 def compare_with_runs(folder: Path) -> None:
-    programs = sorted(BENCH.glob("*.pir"))
+    programs = sorted(BENCH.glob("*.pir"), key=lambda path: path.stat().st_size)
     if not programs:
         print(f"\nNo reference programs in {BENCH}: using the example instead.")
     print("\n| program | schedule | predicted ms | ran ms | ran over predicted, median of 3 (range) |")

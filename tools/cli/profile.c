@@ -9,7 +9,7 @@ static ps_status profile(cli *c) {
       {"-o", "COSTS", FLAG_TEXT, &path, "write there, not to standard output"},
       {"--device", "NAME", FLAG_TEXT, &options.device, "cpu (the default) or cuda"},
       {"--threads", "N", FLAG_COUNT, &options.threads, "compute threads (default 1)"},
-      {"--seconds", "S", FLAG_NUMBER, &options.seconds, "how long to measure each rank (default 0.5)"},
+      {"--seconds", "S", FLAG_NUMBER, &options.seconds, "how long to measure each rank (default 1)"},
       {0},
   };
   ps_layout layout;

@@ -28,6 +28,7 @@ struct mpi_session {
   int owners;
   mpi_state state;
   bool frozen, finishing;
+  bool polled; /* a waiter has tested a transfer since the last advance */
   MPI_Comm data, letters;
   int transfers;       /* in flight */
   transfer *unmatched; /* receives whose message has not come, oldest first */
@@ -253,6 +254,7 @@ static void poll_transfer(mpi_session *s, transfer *t) {
 static request_state test_transfer(mpi_session *s, transfer *t) {
   if (atomic_load(&t->state) != REQUEST_PENDING || atomic_load(&s->queueing)) return atomic_load(&t->state);
   pthread_mutex_lock(&s->lock);
+  s->polled = true;
   if (s->frozen)
     settle(s, t, REQUEST_FAILED, GIVEN_UP);
   else
@@ -265,7 +267,8 @@ static int advance_session(mpi_session *s) {
   take_lock(s);
   if (!s->frozen) match_receives(s);
   if (!s->frozen) drop_sent_letters(s);
-  int transfers = s->transfers;
+  int transfers = s->polled ? 0 : s->transfers; /* more help would only take the waiter's core */
+  s->polled = false;
   pthread_mutex_unlock(&s->lock);
   return transfers;
 }

@@ -37,7 +37,8 @@ typedef struct mpi_module {
   mpi_state (*state)(mpi_session *s);
   void (*start)(mpi_session *s, transfer *t);
   request_state (*test)(mpi_session *s, transfer *t);
-  /* Moves all transfers and letters on, and gives the number of transfers in flight. */
+  /* Moves all transfers and letters on, and gives the number of transfers in flight; 0 while a waiter polls.
+   */
   int (*advance)(mpi_session *s);
   /* Sends `head` and `body` as one. False if it cannot. */
   bool (*send_letter)(mpi_session *s, letter_kind kind, int to, const void *head, size_t head_length,
