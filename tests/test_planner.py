@@ -134,3 +134,19 @@ def test_costs_of_another_program_or_kind_are_refused(cli):
     assert "pipesplit profile" in cli.refuses(
         "split", GPT, "--costs", cli.write("stage.json", {"forward": 1})
     )
+
+
+def test_a_size_hint_moves_the_cut(cli):
+    def ops_on_first_rank(hint):
+        lines = ["%v0 = input : f32[4]"]
+        for i in range(1, 7):
+            lines.append(f"%w{i} = param : f32[4]")
+            lines.append(f"%v{i} = my.layer(%v{i - 1}, %w{i}) {{ps.forward = 100{hint * (i <= 3)}}} : f32[4]")
+        lines += ["%loss = sum(%v6)", 'minimize(%loss) {optimizer = "sgd", lr = 0.1}']
+        program = cli.write("p.pir", "\n".join(lines))
+        plan = cli.json("split", program, "--pp", 2, "--micro-batches", 4, "--memory-limit", "5MB")
+        forward = next(p for p in plan["programs"] if (p["stage"], p["type"]) == (0, "forward"))
+        return forward["text"].count("my.layer(")
+
+    # Rank 0 holds two micro-batches, so three such layers would take 6 MB.
+    assert (ops_on_first_rank(""), ops_on_first_rank(", ps.bytes = 1000000")) == (3, 2)

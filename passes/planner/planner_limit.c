@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "passes/planner/hints.h"
 #include "passes/planner/planner.h"
 #include "passes/schedules/schedules.h"
 #include "passes/simulate.h"
@@ -155,6 +156,12 @@ static strategy new_strategy(const planner *p, const pipeline *placed, double de
                     INFINITY,   0};
 }
 
+static bool has_size_hints(const module *m) {
+  for (int i = 0; i < m->op_count; i++)
+    if (op_hint(m, &m->ops[i], PS_HINT_BYTES, 0) > 0) return true;
+  return false;
+}
+
 /* Most promising first. One that the estimate cannot tell from an earlier one is left out. */
 static strategy *list_strategies(const planner *p, int *count) {
   static const struct {
@@ -163,11 +170,13 @@ static strategy *list_strategies(const planner *p, int *count) {
   } kinds[] = {{-1, false}, {1, false}, {0.5, false}, {0, false}, {1, true}, {0.5, true}};
   int kind_count = layout_is_auto(&p->layout) ? sizeof kinds / sizeof *kinds : 2;
   strategy *all = arena_alloc(p->arena, (size_t)kind_count * (size_t)p->placement_count, sizeof *all);
+  /* Only the estimate knows of hinted memory, and a named schedule meets that only in its budgets. */
+  bool needs_budgets = !layout_is_auto(&p->layout) && has_size_hints(p->program);
   for (int i = 0; i < kind_count * p->placement_count; i++) {
     strategy how = new_strategy(p, p->placements[i / kind_count], kinds[i % kind_count].depth,
                                 kinds[i % kind_count].recomputes);
     choice c;
-    if (!draft(p, &how, 0, &c)) continue;
+    if ((needs_budgets && how.depth < 0) || !draft(p, &how, 0, &c)) continue;
     how.estimated = c.found.time;
     how.number = i;
     bool repeats = false;
