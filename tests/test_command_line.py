@@ -74,3 +74,10 @@ def test_an_output_never_overwrites_the_input(cli, command):
     program = cli.write("p.pir", GPT.read_text())
     assert "would overwrite" in cli.refuses(command, "p.pir", "-o", "./p.pir", status=2)
     assert program.read_text() == GPT.read_text()
+
+
+@pytest.mark.parametrize("text", ["", "# only a comment\n"])
+def test_an_empty_program_is_pointed_out(cli, text):
+    cli.write("p.pir", text)
+    assert cli("opt", "p.pir").stderr == "p.pir: warning: the program is empty\n"
+    assert cli("opt", cli.write("q.pir", text + "my.op\n")).stderr == ""
