@@ -30,6 +30,11 @@ const void *load_module(arena *a, const char *name, const char *symbol, const ch
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const void *address = library ? dlsym(library, symbol) : NULL;
     if (!address) fail(a->context, PS_ERROR_RUN, "cannot load the %s module: %s", name, dlerror());
+    const char *version = dlsym(library, "pipesplit_module_version");
+    if (!version || strcmp(version, PIPESPLIT_VERSION) != 0)
+      fail(a->context, PS_ERROR_RUN,
+           "%s is from %s%.40s, but this is pipesplit " PIPESPLIT_VERSION "; build and install them together",
+           path, version ? "pipesplit " : "an earlier build", version ? version : "");
     return address;
   }
   fail(a->context, PS_ERROR_RUN, "this build has no %s module; %s", name, remedy);

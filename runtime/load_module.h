@@ -4,6 +4,9 @@
 
 #include "ir/context.h"
 
+/* Each module says this once. It shares structs with the library, so only the same version will do. */
+#define DEFINE_MODULE_VERSION PS_API const char pipesplit_module_version[] = PIPESPLIT_VERSION
+
 /* The address of `symbol` in pipesplit-NAME.so. The module is looked for in $PIPESPLIT_MODULE_PATH, beside
  * the file that holds this library, and in lib/pipesplit of that file's prefix. It is never unloaded, since
  * MPI and CUDA leave handlers behind. `remedy` ends the message when there is none. */

@@ -6,10 +6,12 @@
 
 #include "runtime/ccl/stream_transport.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/load_module.h"
 
 /* The first that can abort several communicators at once. */
 enum { OLDEST_NCCL = NCCL_VERSION(2, 22, 0) };
 
+DEFINE_MODULE_VERSION;
 PS_API extern const transport_table pipesplit_transport;
 
 typedef struct nccl_communicator {

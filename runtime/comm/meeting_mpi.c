@@ -153,8 +153,6 @@ meeting *meet_over_mpi(arena *a, const ps_launch_options *options) {
   static const wire_table wire_functions = {
       .start = start_transfer, .wait = wait_for_transfer, .abort = abort_wire};
   const mpi_module *mpi = load_module(a, "mpi", "pipesplit_mpi", "install MPI's headers and build again");
-  if (strcmp(mpi->version, PIPESPLIT_VERSION) != 0)
-    fail(a->context, PS_ERROR_RUN, "the mpi module is of version %s, not " PIPESPLIT_VERSION, mpi->version);
   mpi_meeting *m = arena_alloc(a, 1, sizeof *m);
   *m = (mpi_meeting){
       .link = {{.table = &wire_functions}, mpi, mpi->open(), false}, .arena = a, .options = *options};

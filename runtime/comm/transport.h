@@ -2,8 +2,8 @@
  * They check arguments, cache communicators, reuse requests and keep the deadline, so a transport does not.
  *
  * The transport NAME, other than threads and mpi, is the module pipesplit-NAME.so, which exports a
- * `const transport_table pipesplit_transport`. A module links its own copy of libpipesplit for `fail` and
- * arenas, which is safe since they keep no global state.
+ * `const transport_table pipesplit_transport` and has DEFINE_MODULE_VERSION. A module links its own copy of
+ * libpipesplit for `fail` and arenas, which is safe since they keep no global state.
  *
  * All but `abort` are called on the rank's thread, and may fail through the context of the rank's arena. */
 #ifndef RUNTIME_COMM_TRANSPORT_H

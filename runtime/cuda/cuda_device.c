@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "runtime/cuda/ops.h"
+#include "runtime/load_module.h"
 
 /* cuBLAS picks its algorithms by the room that it has, so that is fixed, at what it asks on Hopper. */
 enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256 };
 enum { OLDEST_GPU_MAJOR = 8, BLOCKS_PER_MULTIPROCESSOR = 64 };
 
+DEFINE_MODULE_VERSION;
 PS_API extern const device_table pipesplit_cuda_device;
 
 static ps_context *context_of(const cuda_device *d) { return d->base.arena->context; }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "runtime/comm/waiting.h"
+#include "runtime/load_module.h"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request fits in a transfer's handle");
 
@@ -340,6 +341,7 @@ static void close_session(mpi_session *s) {
   disown(s);
 }
 
-PS_API const mpi_module pipesplit_mpi = {PIPESPLIT_VERSION, open_session,    session_state, start_transfer,
-                                         test_transfer,     advance_session, send_letter,   read_letter,
-                                         freeze_session,    finish_session,  close_session};
+DEFINE_MODULE_VERSION;
+PS_API const mpi_module pipesplit_mpi = {open_session,    session_state, start_transfer, test_transfer,
+                                         advance_session, send_letter,   read_letter,    freeze_session,
+                                         finish_session,  close_session};

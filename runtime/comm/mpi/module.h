@@ -31,7 +31,6 @@ typedef struct mpi_state {
 } mpi_state;
 
 typedef struct mpi_module {
-  const char *version;
   /* Starts MPI in the background. NULL when there is no memory. */
   mpi_session *(*open)(void);
   mpi_state (*state)(mpi_session *s);
