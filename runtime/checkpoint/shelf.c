@@ -116,7 +116,10 @@ const char *shelf_draft_path(arena *a, const char *shelf, int64_t step) {
 
 const char *shelf_begin(arena *a, const char *shelf, int64_t step) {
   const char *draft = shelf_draft_path(a, shelf, step);
-  if (mkdir(draft, 0777) != 0) fail_for_file(a->context, "make the folder", draft);
+  /* An earlier draft stays, emptied of our files, if it holds another's, such as a file browser's. */
+  struct stat status;
+  if (mkdir(draft, 0777) != 0 && !(errno == EEXIST && lstat(draft, &status) == 0 && S_ISDIR(status.st_mode)))
+    fail_for_file(a->context, "make the folder", draft);
   arena_defer(a, remove_checkpoint, (void *)draft);
   return draft;
 }
