@@ -12,6 +12,7 @@
 
 #include <locale.h>
 #include <setjmp.h>
+#include <stdatomic.h>
 #include <stdnoreturn.h>
 
 #include "ir/arena.h"
@@ -29,8 +30,9 @@ struct ps_context {
   ps_context_options options;
   trap *trap;
   locale_t c_locale;
-  int muted;     /* while above 0, diagnostics skip the callback: for attempts that are allowed to fail */
-  arena lasting; /* freed with the context */
+  int muted; /* while above 0, diagnostics skip the callback: for attempts that are allowed to fail */
+  const atomic_bool *stopped; /* or NULL; once another thread sets it, a wait for a pipe's reader fails */
+  arena lasting;              /* freed with the context */
   struct registry_entry *registry; /* passes/registry.h */
   char error[8192];
 };

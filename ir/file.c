@@ -3,14 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "ir/limits.h"
+#include "ir/writer.h"
 
 void fail_for_file(ps_context *context, const char *verb, const char *path) {
   char cause[128] = "unknown error";
@@ -59,6 +57,19 @@ const source *source_from_bytes(arena *a, const char *name, const char *bytes, s
 
 static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
 
+/* `known` is how much text there is, at least. */
+static char *make_room(arena *a, const char *path, char *bytes, size_t old_room, size_t room, size_t known) {
+  char *moved = NULL;
+  trap t;
+  a->context->muted++;
+  if (TRAP(a->context, &t)) moved = arena_resize(a, bytes, old_room, room);
+  a->context->muted--;
+  if (trap_close(&t) == PS_OK) return moved;
+  fail(a->context, PS_ERROR_MEMORY,
+       "out of memory: %s holds %s%s of text; the limit is 2 GiB, or the memory that this process may use",
+       path, bytes ? "at least " : "", describe_bytes(a, (int64_t)known));
+}
+
 const source *source_read(arena *a, const char *path) {
   arena *open_file = arena_new(a);
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
@@ -68,7 +79,7 @@ const source *source_read(arena *a, const char *path) {
   if (fstat(descriptor, &status) != 0) fail_for_file(a->context, "read", path);
   check_size(a->context, path, (uint64_t)status.st_size);
   size_t capacity = (size_t)status.st_size + 4096, length = 0;
-  char *bytes = arena_resize(a, NULL, 0, capacity);
+  char *bytes = make_room(a, path, NULL, 0, capacity, (size_t)status.st_size);
   for (;;) {
     ssize_t got = read(descriptor, bytes + length, capacity - length - 1);
     if (got < 0 && errno == EINTR) continue;
@@ -78,60 +89,9 @@ const source *source_read(arena *a, const char *path) {
     /* Two NULs in a row are neither UTF-8 nor UTF-16 text: stop, lest it be an endless device. */
     if (got == 0 || (length >= 4 && !memcmp(bytes + length - 4, "\0\0\0\0", 4))) break;
     if (length + 1 < capacity) continue;
-    bytes = arena_resize(a, bytes, capacity, 2 * capacity);
+    bytes = make_room(a, path, bytes, capacity, 2 * capacity, length);
     capacity *= 2;
   }
   arena_free(open_file);
   return adopt(a, path, bytes, length);
-}
-
-static void discard(void *resource) {
-  output_file *file = resource;
-  if (file->descriptor >= 0) close(file->descriptor);
-  if (file->temporary_path) unlink(file->temporary_path);
-}
-
-static void open_temporary(output_file *file) {
-  /* Follow a symbolic link, so that the file behind it is replaced and the link stays. */
-  char resolved[PATH_MAX];
-  file->final_path = arena_format(file->arena, "%s", realpath(file->path, resolved) ? resolved : file->path);
-  for (int attempt = 0; attempt < 1000; attempt++) {
-    const char *name = arena_format(file->arena, "%s.%ld-%d.tmp", file->final_path, (long)getpid(), attempt);
-    file->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file->descriptor >= 0) file->temporary_path = name;
-    if (file->descriptor >= 0 || errno != EEXIST) return;
-  }
-}
-
-output_file *output_open(arena *a, const char *path) {
-  output_file *file = arena_alloc(a, 1, sizeof *file);
-  *file = (output_file){.arena = a, .path = arena_format(a, "%s", path), .descriptor = -1};
-  arena_defer(a, discard, file);
-  struct stat status;
-  bool exists = stat(path, &status) == 0;
-  if (exists && !S_ISREG(status.st_mode))
-    file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
-  else
-    open_temporary(file);
-  if (file->descriptor < 0) fail_for_file(a->context, "write", path);
-  if (exists && file->temporary_path) fchmod(file->descriptor, status.st_mode & 0777);
-  return file;
-}
-
-void output_write(output_file *file, const void *bytes, size_t length) {
-  for (size_t done = 0; done < length;) {
-    ssize_t wrote = write(file->descriptor, (const char *)bytes + done, length - done);
-    if (wrote < 0 && errno != EINTR) fail_for_file(file->arena->context, "write", file->path);
-    if (wrote > 0) done += (size_t)wrote;
-  }
-}
-
-void output_commit(output_file *file) {
-  ps_context *context = file->arena->context;
-  if (file->temporary_path && fsync(file->descriptor) != 0) fail_for_file(context, "write", file->path);
-  int closed = close(file->descriptor);
-  file->descriptor = -1;
-  if (closed != 0 || (file->temporary_path && rename(file->temporary_path, file->final_path) != 0))
-    fail_for_file(context, "write", file->path);
-  file->temporary_path = NULL;
 }

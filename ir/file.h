@@ -1,4 +1,4 @@
-/* Whole text files in, and files out that appear whole or not at all. */
+/* Whole text files in (file.c), and files out that appear whole or not at all (output_file.c). */
 #ifndef IR_FILE_H
 #define IR_FILE_H
 
@@ -9,11 +9,12 @@
 const source *source_from_bytes(arena *a, const char *name, const char *bytes, size_t length);
 const source *source_read(arena *a, const char *path);
 
-/* Written under a temporary name until output_commit, and removed if the arena is freed before that.
- * A path that names a device or a pipe is written directly. */
+/* Written with no name, or else a temporary one, until output_commit, and removed if the arena is freed
+ * before that. A path that names a device or a pipe is written directly. */
 typedef struct output_file {
   arena *arena;
   const char *path, *final_path, *temporary_path;
+  const char *link_source; /* in /proc, while the file has no name */
   int descriptor;
 } output_file;
 

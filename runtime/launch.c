@@ -1,6 +1,7 @@
 #include "runtime/launch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +11,7 @@
 #include "runtime/load_module.h"
 
 #define DEFAULT_TIMEOUT 600.0
+#define LONGEST_WAIT_TO_TELL 1.0 /* meeting adds its own allowance */
 
 enum { MOST_THREAD_RANKS = 4096 };
 
@@ -166,14 +168,37 @@ static void run_world(arena *a, const launcher *l, world *w) {
   for (int i = 0; i < started; i++) pthread_join(threads[i].thread, NULL);
 }
 
-static ps_launch_options choose_options(ps_context *context, ps_launch_options options) {
-  static const char *const transports[] = {"threads", "mpi", "nccl", "hccl"};
-  const char *given = options.transport ? options.transport : "threads";
-  options.transport = NULL;
-  for (size_t i = 0; i < sizeof transports / sizeof *transports; i++)
-    if (strcasecmp(given, transports[i]) == 0) options.transport = transports[i];
-  if (!options.transport)
-    fail(context, PS_ERROR_USAGE, "there is no transport \"%s\"; use threads, mpi, nccl or hccl", given);
+typedef struct transport_kind {
+  const char *name;
+  const char *memory, *device; /* what it carries, and the device that has that; NULL for any */
+} transport_kind;
+
+static const transport_kind *transport_named(ps_context *context, const char *name) {
+  static const transport_kind kinds[] = {
+      {"threads", NULL, NULL}, {"mpi", "host", "cpu"}, {"nccl", "CUDA", "cuda"}, {"hccl", "Ascend", ""}};
+  for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+    if (strcasecmp(name ? name : "threads", kinds[i].name) == 0) return &kinds[i];
+  fail(context, PS_ERROR_USAGE, "there is no transport \"%s\"; use threads, mpi, nccl or hccl", name);
+}
+
+void launch_check(ps_context *context, const ps_launch_options *options) {
+  const transport_kind *kind = transport_named(context, options->transport);
+  if (!kind->memory && options->ranks > MOST_THREAD_RANKS)
+    fail(context, PS_ERROR_USAGE,
+         "%d ranks are too many for one process, which takes %d; use --transport mpi", options->ranks,
+         MOST_THREAD_RANKS);
+  if (!kind->memory || !options->device || strcasecmp(options->device, kind->device) == 0) return;
+  bool is_cpu = strcasecmp(options->device, "cpu") == 0;
+  if (is_cpu || strcasecmp(options->device, "cuda") == 0)
+    fail(context, PS_ERROR_USAGE, "--transport %s carries %s memory only; with --device %s, use %s",
+         kind->name, kind->memory, options->device, is_cpu ? "mpi" : "nccl");
+}
+
+static ps_launch_options choose_options(ps_context *context, const launch_request *request) {
+  ps_launch_options options = request->options;
+  options.device = request->device && !request->transport ? request->device->name : NULL;
+  launch_check(context, &options);
+  options.transport = transport_named(context, options.transport)->name;
   if (!(options.timeout >= 0)) fail(context, PS_ERROR_USAGE, "the timeout must be above 0 seconds");
   if (options.timeout == 0) options.timeout = DEFAULT_TIMEOUT;
   if (options.ranks < 0) fail(context, PS_ERROR_USAGE, "the number of ranks cannot be negative");
@@ -184,10 +209,6 @@ static ps_launch_options choose_options(ps_context *context, ps_launch_options o
 
 static meeting *meet_as_threads(arena *a, launcher *l, const ps_launch_options *options) {
   int size = options->ranks ? options->ranks : 1;
-  if (size > MOST_THREAD_RANKS)
-    fail(a->context, PS_ERROR_USAGE,
-         "%d ranks are too many for one process, which takes %d; use --transport mpi", size,
-         MOST_THREAD_RANKS);
   const char *copies = getenv("OMPI_COMM_WORLD_SIZE");
   if (copies && strcmp(copies, "1") != 0)
     notify(a->context, PS_WARNING, (location){0},
@@ -197,19 +218,16 @@ static meeting *meet_as_threads(arena *a, launcher *l, const ps_launch_options *
   return meet_in_memory(a, size);
 }
 
+static meeting *meet(arena *a, const ps_launch_options *options, bool over_mpi) {
+  return over_mpi || !options->store ? meet_over_mpi(a, options) : meet_in_directory(a, options);
+}
+
 static meeting *meet_as_process(arena *a, launcher *l, const ps_launch_options *options) {
-  const device_table *device = l->request->device;
   bool over_mpi = !l->transport && strcmp(options->transport, "mpi") == 0;
-  if (device && over_mpi && device->streams)
-    fail(a->context, PS_ERROR_USAGE, "--transport mpi carries host memory only; with --device %s, use nccl",
-         device->name);
-  if (device && !over_mpi && !l->transport && !device->streams)
-    fail(a->context, PS_ERROR_USAGE, "--transport %s carries device memory only; with --device %s, use mpi",
-         options->transport, device->name);
   if (!over_mpi && !l->transport)
     l->transport = load_module(a, options->transport, "pipesplit_transport", "see docs/running-at-scale.md");
   list_settings(a, l, options);
-  meeting *m = over_mpi || !options->store ? meet_over_mpi(a, options) : meet_in_directory(a, options);
+  meeting *m = meet(a, options, over_mpi);
   l->wires = &m->wire;
   if (options->ranks && options->ranks != m->size) {
     m->table->leave(m);
@@ -222,7 +240,7 @@ static meeting *meet_as_process(arena *a, launcher *l, const ps_launch_options *
 
 void launch(arena *parent, const launch_request *request) {
   arena *a = arena_new(parent);
-  ps_launch_options options = choose_options(a->context, request->options);
+  ps_launch_options options = choose_options(a->context, request);
   launcher l = {.request = request, .transport = request->transport};
   l.has_threads = strcmp(options.transport, "threads") == 0;
   meeting *m = l.has_threads ? meet_as_threads(a, &l, &options) : meet_as_process(a, &l, &options);
@@ -232,6 +250,28 @@ void launch(arena *parent, const launch_request *request) {
   fail_unless_ok(a->context, w->status);
   if (m->table->leave) m->table->leave(m);
   arena_free(a);
+}
+
+static void announce_failure(arena *a, const launch_request *request, ps_status status,
+                             const kept_error *cause) {
+  ps_launch_options options = choose_options(a->context, request);
+  if (strcmp(options.transport, "threads") == 0) return;
+  if (options.timeout > LONGEST_WAIT_TO_TELL) options.timeout = LONGEST_WAIT_TO_TELL;
+  meeting *m = meet(a, &options, strcmp(options.transport, "mpi") == 0);
+  world *w = world_new(a, &options, m, 1);
+  world_stop(w, status, m->rank, cause);
+  watch_run(watch_new(a, w));
+}
+
+void launch_tell_failure(ps_context *context, const ps_launch_options *options, ps_status status) {
+  kept_error cause = {0};
+  snprintf(cause.message, sizeof cause.message, "%s", context->error);
+  trap t;
+  context->muted++;
+  if (TRAP(context, &t)) announce_failure(&t.scratch, &(launch_request){.options = *options}, status, &cause);
+  trap_close(&t);
+  context->muted--;
+  snprintf(context->error, sizeof context->error, "%s", cause.message);
 }
 
 typedef struct public_body {
@@ -254,6 +294,7 @@ ps_status ps_launch(ps_context *context, const ps_launch_options *options, ps_ra
     launch_request request = {.body = call_public_body, .user = &(public_body){body, user}};
     read_options(context, &request.options, sizeof request.options, options);
     if (!body) fail(context, PS_ERROR_USAGE, "a launch needs a body to run");
+    launch_check(context, &request.options);
     if (request.options.device) request.device = device_table_named(&t.scratch, request.options.device);
     launch(&t.scratch, &request);
   }

@@ -40,6 +40,14 @@ typedef struct launch_request {
  * this then fails with its cause. The ranks' notes and warnings reach a's context one at a time. */
 void launch(arena *a, const launch_request *request);
 
+/* Refuses a transport that cannot serve this device or this many ranks. It goes by names, and loads nothing.
+ */
+void launch_check(ps_context *context, const ps_launch_options *options);
+
+/* In place of `launch`, in a process that has failed before it: meets the others only to give them the
+ * context's error. It does not fail. */
+void launch_tell_failure(ps_context *context, const ps_launch_options *options, ps_status status);
+
 /* Called by every rank: warns where `value` is not rank 0's. `name` is such as "device kind". */
 void launch_warn_unless_same(const launched_rank *self, const char *name, const char *value);
 

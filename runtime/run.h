@@ -46,6 +46,10 @@ typedef struct rank_run {
   output_file *save;                     /* where it has to stay open from the start */
 } rank_run;
 
+/* run_settings.c */
+void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sources,
+                       launch_request *request);
+
 /* run_rank.c */
 void run_rank(const launched_rank *self, void *setup);
 double run_clock(void);

@@ -1,6 +1,8 @@
 /* One rank's run, from loading to the last file. */
+#include <stdlib.h>
 #include <time.h>
 
+#include "runtime/host_resources.h"
 #include "runtime/run.h"
 #include "runtime/run_cores.h"
 
@@ -50,20 +52,31 @@ static void find_tensors(rank_run *run) {
   find_buffers(run->buffers + c->parameters.count, &c->states, interpreter_states(run->interpreter));
 }
 
-static int64_t bytes_of_all_ranks(const ps_plan *plan) {
-  int64_t bytes = 0;
-  for (int rank = 0; rank < rank_view_count(plan); rank++)
-    if (__builtin_add_overflow(bytes, rank_view_of(plan, rank).position->peak_bytes, &bytes))
-      return INT64_MAX;
+static int compare_sizes(const void *a, const void *b) {
+  return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* Which ranks share this host is not known, only how many. So it takes the smallest. */
+static int64_t least_bytes_on_host(const rank_run *run) {
+  const ps_plan *plan = run->setup->plan;
+  int64_t *peaks = arena_alloc(run->arena, (size_t)plan->rank_count, sizeof *peaks), bytes = 0;
+  for (int i = 0; i < plan->rank_count; i++) peaks[i] = plan->ranks[i].peak_bytes;
+  qsort(peaks, (size_t)plan->rank_count, sizeof *peaks, compare_sizes);
+  int copies = run->self->size / plan->rank_count;
+  for (int i = 0; i < run->self->local_size && i < run->self->size; i++)
+    if (__builtin_add_overflow(bytes, peaks[i / copies], &bytes)) return INT64_MAX;
   return bytes;
+}
+
+static void check_memory(const rank_run *run) {
+  int64_t on_host = least_bytes_on_host(run), own = run->view.position->peak_bytes;
+  require_host_memory(run->arena, run->self->shares_process ? on_host : own, on_host > own ? on_host : own);
 }
 
 static void open_device(rank_run *run, int threads) {
   const run_setup *setup = run->setup;
   const launched_rank *self = run->self;
   run->device = setup->device->open(run->arena, self->device_ordinal, threads);
-  if (self->shares_process && !run->device->stream)
-    interpreter_check_host_memory(run->arena, bytes_of_all_ranks(setup->plan));
   launch_warn_unless_same(self, "device kind", run->device->kind);
   run->link = host_link_open(self, run->device);
 }
@@ -123,7 +136,9 @@ static void take_step(rank_run *run, int64_t step) {
   if (run->outputs) deliver_outputs(run, step);
   ps_run_step done = {step, result.has_loss, result.loss, run_clock() - start};
   if (run->trace) deliver_trace(run, step);
-  if (run->view.rank == 0 && o->on_step) run_obey(run, o->on_step(o->user, &done));
+  if (run->view.rank || !o->on_step) return;
+  group_at(run->self->world, "reporting the end", step, -1, -1);
+  run_obey(run, o->on_step(o->user, &done));
 }
 
 /* False where the run was asked to stop early. */
@@ -146,6 +161,7 @@ void run_rank(const launched_rank *self, void *user) {
   rank_run run = {.setup = setup, .self = self, .arena = self->arena};
   run.view = rank_view_of(setup->plan, self->rank);
   int threads = o->threads ? o->threads : share_of_cores(self->local_size);
+  if (!setup->device->streams) check_memory(&run);
   if (o->save && self->rank == 0) prepare_save(&run);
   if (o->output || o->on_output) open_outputs(&run);
   if (o->trace) open_trace(&run);

@@ -12,7 +12,7 @@ static safetensors_layout lay_out(arena *a, const held_tensors *parameters) {
   return safetensors_lay_out(a, entries, parameters->count);
 }
 
-/* A trial only, so that a run that is killed leaves no temporary file. But closing a pipe would end it. */
+/* A trial only, since a run that is killed may leave a temporary file. But closing a pipe would end it. */
 void prepare_save(rank_run *run) {
   arena *trial = arena_new(run->arena);
   int64_t bytes = lay_out(trial, &run->setup->catalog->parameters).file_bytes;

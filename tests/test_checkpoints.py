@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from checkpoint_support import FIXTURES, MODEL, THOROUGH, index_of, newest, run_on, snapshot, tensors_of
 from harness import PROGRAM
+from mpi_harness import run_ranks
 from safetensors.numpy import load_file, save_file
 
 TRAIN = [MODEL, "--data", "random", "--micro-batches", 4]
@@ -278,6 +279,28 @@ def test_every_process_names_the_damage(cli, cause):
     DAMAGE[cause](newest(cli.folder / "c"))
     done = run_on(cli, "mpi", 3, *TRAIN, "--pp", 3, "--steps", 5, "--resume", "c", status=1)
     assert done.stderr.count(cause) == 3, done.stderr
+
+
+def test_every_process_names_a_shard_that_one_lacks(cli):
+    for copy in ("whole", "lacking"):
+        shutil.copytree(FIXTURES / "version-1", cli.folder / copy)
+    (newest(cli.folder / "lacking") / SHARD).unlink()
+    command = [PROGRAM, "run", *TRAIN, "--pp", 3, "--steps", 5, "--transport", "mpi", "--resume"]
+    apart = [*command, "whole", ":", "-n", 1, *command, "lacking"]
+    _, errors = run_ranks("mpi", 2, *apart, succeeds=False, folder=cli.folder)
+    assert errors.count(f"{SHARD}: No such file") == 3 and errors.count("rank 2 failed") == 2, errors
+
+
+def test_a_stale_draft_with_a_hidden_file_is_taken_over(cli):
+    for shelf in ("c", "d"):
+        for step in ("00000001", 2**63 - 1):
+            (cli.folder / shelf / f"step-{step}.partial").mkdir(parents=True)
+            cli.write(f"{shelf}/step-{step}.partial/.DS_Store", "theirs")
+            cli.write(f"{shelf}/step-{step}.partial/rank-00000.safetensors", "half")
+    cli("run", *TRAIN, "--checkpoint", "c")
+    cli("reshard", "c", "d", "--pp", 2)
+    assert tensors_of(newest(cli.folder / "c")) == tensors_of(newest(cli.folder / "d"))
+    assert (newest(cli.folder / "c") / ".DS_Store").read_text() == "theirs"
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,12 @@ def test_a_plan_is_proved_before_it_runs(cli, run):
         (["--timeout", 0], "--timeout takes"),
         (["--transport", "pigeon"], "pigeon"),
         (["--device", "abacus"], "no device"),
+        (
+            ["--device", "cuda", "--transport", "hccl"],
+            "carries Ascend memory only; with --device cuda, use nccl",
+        ),
+        (["--device", "CUDA", "--transport", "mpi"], "carries host memory only"),
+        (["--transport", "nccl"], "with --device cpu, use mpi"),
         (["--every", 2], "need --checkpoint"),
         (["--save", "x", "--output", "x"], "the same file"),
         (["--save", "./p.pir"], "would overwrite"),
@@ -142,3 +148,52 @@ def test_stopping_leaves_no_file(cli, run, stop):
             process.stdout.read()
         assert b"error: " in process.stderr.read()
     assert process.returncode == 1 and os.listdir(cli.folder) == ["p.pir"]
+
+
+def test_a_killed_run_leaves_no_file(cli, run):
+    try:
+        os.close(os.open(cli.folder, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no files without a name")
+    command = [PROGRAM, *map(str, run), "--steps", "1000000", "--json", *WRITES]
+    with subprocess.Popen(command, cwd=cli.folder, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        process.kill()
+    assert os.listdir(cli.folder) == ["p.pir"]
+
+
+@pytest.mark.parametrize("output", ["--json", "--trace=/dev/stdout", "--trace=fifo", "--save=fifo"])
+def test_an_output_that_nobody_reads_ends_with_the_timeout(cli, run, output):
+    os.mkfifo(cli.folder / "fifo")
+    command = [PROGRAM, *map(str, run), "--steps", "1000000", "--timeout", "0.5", output]
+    with subprocess.Popen(command, cwd=cli.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.wait(timeout=120) == 1
+        finally:
+            process.kill()
+        assert b"error: timed out after 0.5 s" in process.stderr.read()
+
+
+def test_a_slow_reader_gets_all_of_a_pipe(cli, run):
+    trace = json.loads(cli(*run, "--steps", 500, "--trace", "/dev/stdout").stdout)
+    assert trace["traceEvents"][-1]["args"]["step"] == 500
+
+
+@pytest.mark.parametrize(
+    ("module", "symbol", "flags"),
+    [
+        ("cuda", "pipesplit_cuda_device", ["--device", "cuda"]),
+        ("mpi", "pipesplit_mpi", ["--transport", "mpi"]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("version", "origin"),
+    [("", "an earlier build"), ('char pipesplit_module_version[] = "0.0.1";', "pipesplit 0.0.1")],
+)
+def test_a_stale_module_is_refused(cli, run, module, symbol, flags, version, origin):
+    source = cli.write("stale.c", f"void *{symbol}[64]; {version}")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", source, "-o", cli.folder / f"pipesplit-{module}.so"], check=True
+    )
+    message = cli.refuses(*run, *flags, env=os.environ | {"PIPESPLIT_MODULE_PATH": str(cli.folder)})
+    assert f"pipesplit-{module}.so is from {origin}, but this is pipesplit" in message

@@ -89,6 +89,10 @@ typedef struct ps_run_options {
   int reshard_batch;                  /* chunks that a rank handles at once; default 10 */
   const ps_rank_list *reshard_groups; /* for a method to form; default: those along each axis of the mesh */
   size_t reshard_group_count;
+
+  /* A process that refuses its files still meets the others, so that they stop and name the cause. That uses
+   * MPI up, so leave it off to try again after a refusal. */
+  bool share_refusal;
 } ps_run_options;
 
 /* Proves the plan, then runs it. With a transport other than threads, every process makes this call. */

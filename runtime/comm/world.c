@@ -48,6 +48,7 @@ static void init_member(arena *a, world *w, int index) {
                                                        .user = m});
   if (!m->context) fail(a->context, PS_ERROR_MEMORY, "out of memory: could not make a rank's context");
   arena_defer(a, destroy_context, m->context);
+  m->context->stopped = &w->stopped;
 }
 
 world *world_new(arena *a, const ps_launch_options *options, meeting *m, int member_count) {

@@ -55,6 +55,9 @@ ARENA_TEST(sub_meshes_keep_their_ranks_in_order) {
   assert_refused(a, ps_mesh_create(a->context, 1, names, INTS(2), INTS(1, 1), &line),
                  "rank 1 is in the mesh twice");
   assert_refused(a, ps_mesh_create(a->context, 2, names, INTS(2, 0), NULL, &line), "'y' has size 0");
+  assert_refused(a, ps_mesh_create(a->context, 2, names, INTS(1024, 1025), NULL, &line),
+                 "1 to 1048576 ranks");
+  assert_refused(a, ps_mesh_create(a->context, 17, names, (int[17]){0}, NULL, &line), "up to 16 axes");
 }
 
 ARENA_TEST(shards_have_the_ceiling_size) {

@@ -56,6 +56,8 @@ void protect_inputs(const cli *c, const char *flag_name, const char *path);
 ps_output output_to(const char *path);
 /* Standard error. */
 ps_output output_to_messages(void);
+/* Waits until a line to standard output would not block. False if an error is reported first. */
+bool await_room_for_line(void);
 void print_diagnostic(void *user, const ps_diagnostic *diagnostic);
 
 #endif

@@ -45,6 +45,7 @@ static void show_progress(reporter *r, const ps_run_step *step) {
 static bool print_json(const ps_run_step *step) {
   char loss[32] = "null";
   if (step->has_loss) snprintf(loss, sizeof loss, "%.9g", step->loss);
+  if (!await_room_for_line()) return false;
   printf("{\"step\": %" PRId64 ", \"loss\": %s, \"seconds\": %.6f}\n", step->step, loss, step->seconds);
   if (fflush(stdout) == 0) return true;
   progress_end();
@@ -124,7 +125,7 @@ static ps_status run(cli *c) {
   reporter r = {0};
   ps_layout layout;
   ps_run_options options = {.size = sizeof options,
-
+                            .share_refusal = true,
                             .on_start = report_start,
                             .on_step = report_step,
                             .user = &r};

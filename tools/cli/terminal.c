@@ -1,9 +1,14 @@
 /* Standard output for results, standard error for diagnostics. */
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/cli/cli.h"
 #include "tools/cli/progress.h"
+
+static atomic_bool has_failed;
 
 static bool write_stream(void *stream, const char *bytes, size_t length) {
   return fwrite(bytes, 1, length, stream) == length && fflush(stream) == 0;
@@ -15,6 +20,12 @@ ps_output output_to(const char *path) {
 }
 
 ps_output output_to_messages(void) { return (ps_output){.write = write_stream, .user = stderr}; }
+
+bool await_room_for_line(void) {
+  while (poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, 20) <= 0)
+    if (atomic_load(&has_failed)) return false;
+  return true;
+}
 
 /* Users' text must not steer the terminal. */
 static void print_plainly(const char *text, size_t length) {
@@ -48,4 +59,5 @@ void print_diagnostic(void *user, const ps_diagnostic *d) {
   fputc('\n', stderr);
   if (d->excerpt) print_excerpt(d);
   funlockfile(stderr);
+  if (d->severity == PS_ERROR) atomic_store(&has_failed, true);
 }
