@@ -30,7 +30,9 @@ static name_entry *probe(const name_map *map, const char *bytes, size_t length, 
   for (size_t i = hash;; i++) {
     name_entry *entry = &map->entries[i & (map->capacity - 1)];
     if (!entry->name) return entry;
-    if (entry->hash == hash && strncmp(entry->name, bytes, length) == 0 && !entry->name[length]) return entry;
+    if (entry->hash != hash) continue;
+    if ((entry->name == bytes || strncmp(entry->name, bytes, length) == 0) && !entry->name[length])
+      return entry;
   }
 }
 
@@ -56,14 +58,33 @@ int name_map_find(const name_map *map, const char *bytes, size_t length) {
 
 int name_map_get(const name_map *map, const char *name) { return name_map_find(map, name, strlen(name)); }
 
-int name_map_add(name_map *map, const char *name, int number) {
-  if (3 * map->count >= 2 * map->capacity) enlarge(map);
-  size_t length = strlen(name);
-  uint32_t hash = short_hash(name, length);
-  name_entry *entry = probe(map, name, length, hash);
+static void make_room(name_map *map, size_t more) {
+  while (3 * (map->count + more) > 2 * map->capacity) enlarge(map);
+}
+
+static int add(name_map *map, name_entry added, size_t length) {
+  name_entry *entry = probe(map, added.name, length, added.hash);
   if (!entry->name) {
-    *entry = (name_entry){name, hash, number};
+    *entry = added;
     map->count++;
   }
   return entry->number;
+}
+
+int name_map_add(name_map *map, const char *name, int number) {
+  make_room(map, 1);
+  size_t length = strlen(name);
+  return add(map, (name_entry){name, short_hash(name, length), number}, length);
+}
+
+void name_map_number(name_map *map, const char *const *names, int count, int *numbers) {
+  size_t lengths[NAME_BATCH];
+  uint32_t hashes[NAME_BATCH];
+  make_room(map, (size_t)count);
+  for (int i = 0; i < count; i++) {
+    hashes[i] = short_hash(names[i], lengths[i] = strlen(names[i]));
+    __builtin_prefetch(&map->entries[hashes[i] & (map->capacity - 1)]);
+  }
+  for (int i = 0; i < count; i++)
+    numbers[i] = add(map, (name_entry){names[i], hashes[i], (int)map->count}, lengths[i]);
 }

@@ -2,7 +2,6 @@
 #include "passes/memory/place_memory.h"
 
 #include "ir/dialect.h"
-#include "ir/name_map.h"
 #include "passes/memory/address_space.h"
 
 enum { NO_CELL = -1 };
@@ -26,7 +25,8 @@ typedef struct layout {
   arena *scratch;
   const rank_plan *rank;
   memory_map *map;
-  name_map names;
+  const shared_names *names;
+  int *cell_of_name;
   cell *cells;
   int cell_count;
   int **cell_of; /* [sub-program][value] */
@@ -50,10 +50,11 @@ static bool are_alternatives(const sub_program *a, const sub_program *b) {
 }
 
 /* Ties the op's value to its name's cell. False where that cannot be. */
-static bool bind_name(layout *l, int p, const op *o, int v) {
+static bool bind_name(layout *l, int p, const op *o, int name, int v) {
   const module *m = l->rank->programs[p].body;
   int *own = &l->cell_of[p][v];
-  int named = name_map_add(&l->names, m->dialect->shared_name(m, o), *own == NO_CELL ? l->cell_count : *own);
+  if (l->cell_of_name[name] == NO_CELL) l->cell_of_name[name] = *own == NO_CELL ? l->cell_count : *own;
+  int named = l->cell_of_name[name];
   if (*own != NO_CELL) return named == *own;
   bool takes = o->traits & TRAIT_TAKES; /* with no cell yet, it comes from outside the plan */
   bool is_new = named == l->cell_count;
@@ -92,7 +93,7 @@ static bool find_cells(layout *l, int p) {
   int *cell_of = l->cell_of[p] = arena_ints(l->scratch, (size_t)m->value_count, NO_CELL);
   for (int i = 0; i < m->op_count; i++) {
     int v = op_shared_value(m, &m->ops[i]);
-    if (v != NO_VALUE && !bind_name(l, p, &m->ops[i], v)) return false;
+    if (v != NO_VALUE && !bind_name(l, p, &m->ops[i], l->names->of_op[p][i], v)) return false;
   }
   for (int i = 0; i < m->op_count; i++) {
     if (!(m->ops[i].traits & TRAIT_SENDS)) continue;
@@ -176,10 +177,11 @@ static slot *place_values(layout *l, arena *lasting, int p) {
   return slots;
 }
 
-const memory_map *place_memory(ps_plan *plan, const rank_plan *rank) {
+const memory_map *place_memory(ps_plan *plan, const rank_plan *rank, const shared_names *names) {
   arena *scratch = arena_new(plan->arena);
   size_t programs = (size_t)rank->program_count;
-  layout l = {.scratch = scratch, .rank = rank, .names = {.arena = arena_new(scratch)}};
+  layout l = {.scratch = scratch, .rank = rank, .names = names};
+  l.cell_of_name = arena_ints(scratch, (size_t)names->count, NO_CELL);
   l.map = arena_alloc(plan->arena, 1, sizeof *l.map);
   l.cells = arena_grow(scratch, NULL, 0, sizeof *l.cells);
   l.cell_of = arena_alloc(scratch, programs, sizeof *l.cell_of);
@@ -189,7 +191,6 @@ const memory_map *place_memory(ps_plan *plan, const rank_plan *rank) {
     int p = plan_program_index(plan, rank->jobs.items[i]);
     if (!l.cell_of[p]) known = find_cells(&l, p);
   }
-  arena_free(l.names.arena);
   if (known) {
     const int *chains = place_cells(&l, plan->arena);
     l.map->slots = arena_alloc(plan->arena, programs, sizeof *l.map->slots);

@@ -3,11 +3,11 @@
 #define PASSES_MEMORY_PLACE_MEMORY_H
 
 #include "ir/memory_map.h"
-#include "ir/plan.h"
+#include "ir/shared_names.h"
 
 /* The map lives with the plan. It is NULL where a size is unknown, or where one name stands for two values.
  * The rank's jobs and names must have been verified. */
-const memory_map *place_memory(ps_plan *plan, const rank_plan *rank);
+const memory_map *place_memory(ps_plan *plan, const rank_plan *rank, const shared_names *names);
 
 /* A frame's users, as a chain that frames with the same first users share. */
 typedef struct frame_user {

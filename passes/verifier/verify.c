@@ -13,13 +13,12 @@ void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {
   fail(scratch->context, PS_ERROR_PROOF, "rank %d: %s", rank->rank, fault);
 }
 
-static void settle_memory(arena *scratch, ps_plan *plan, rank_plan *rank) {
-  if (plan->kind == PLAN_OF_JOBS) return;
-  if (!rank->memory) rank->memory = place_memory(plan, rank);
+static void settle_memory(arena *scratch, ps_plan *plan, rank_plan *rank, const shared_names *names) {
+  if (!rank->memory) rank->memory = place_memory(plan, rank, names);
   if (!rank->memory && plan->kind == PLAN_OF_PROGRAM)
     refute(scratch, rank, "two different values are kept under one name");
   if (!rank->memory) return;
-  verify_memory(scratch, plan, rank);
+  verify_memory(scratch, plan, rank, names);
   if (rank->peak_bytes >= 0 && rank->peak_bytes < rank->memory->peak_bytes)
     refute(scratch, rank,
            "peak_bytes is %" PRId64 ", but its jobs need %" PRId64 "; correct it, or set it to null",
@@ -71,9 +70,11 @@ const char *verify_plan(ps_plan *plan) {
   message_count messages = (plan->kind == PLAN_OF_RANKS ? verify_queues : verify_messages)(scratch, plan);
   for (int r = 0; plan->kind != PLAN_OF_JOBS && r < plan->rank_count; r++) {
     arena_clear(scratch);
-    verify_values(scratch, plan, &plan->ranks[r]);
-    arena_clear(scratch);
-    settle_memory(scratch, plan, &plan->ranks[r]);
+    shared_names names = number_shared_names(scratch, &plan->ranks[r]);
+    arena *inner = arena_new(scratch);
+    verify_values(inner, plan, &plan->ranks[r], &names);
+    arena_clear(inner);
+    settle_memory(inner, plan, &plan->ranks[r], &names);
   }
   arena_free(scratch);
   return plan->verdict = write_verdict(plan, messages, collectives);

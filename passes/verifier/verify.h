@@ -3,7 +3,7 @@
 #ifndef PASSES_VERIFIER_VERIFY_H
 #define PASSES_VERIFIER_VERIFY_H
 
-#include "ir/plan.h"
+#include "ir/shared_names.h"
 
 /* Runs all the checks, places each rank's memory, and returns what was proved. */
 const char *verify_plan(ps_plan *plan);
@@ -12,7 +12,7 @@ const char *verify_plan(ps_plan *plan);
 void verify_jobs(arena *scratch, const ps_plan *plan, const rank_plan *rank);
 
 /* Every named input is made by an earlier job, with the same type. */
-void verify_values(arena *scratch, const ps_plan *plan, const rank_plan *rank);
+void verify_values(arena *scratch, const ps_plan *plan, const rank_plan *rank, const shared_names *names);
 
 typedef struct message_count {
   int64_t matched;
@@ -31,7 +31,7 @@ int64_t verify_mesh(arena *scratch, const ps_plan *plan, const rank_plan *rank);
 message_count verify_queues(arena *scratch, const ps_plan *plan);
 
 /* No buffer of the rank's memory map leaves the arena, or is reused while it is live. */
-void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank);
+void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank, const shared_names *names);
 
 /* Fails with PS_ERROR_PROOF, naming the rank. */
 noreturn void refute(arena *scratch, const rank_plan *rank, const char *format, ...) PRINTF_LIKE(3);

@@ -1,7 +1,6 @@
 /* Checks a memory map against lifetimes worked out afresh from the sub-programs and the job list. */
 #include "ir/dialect.h"
 #include "ir/memory_map.h"
-#include "ir/name_map.h"
 #include "passes/verifier/overlap.h"
 #include "passes/verifier/verify.h"
 
@@ -16,8 +15,9 @@ typedef struct memory_check {
   const rank_plan *rank;
   const memory_map *map;
   int64_t *frame_base; /* where each frame would lie if all were laid end to end after the arena */
-  name_map names;      /* into `lasting` */
-  lifetime *lasting;   /* the buffers outside scratch, each once */
+  const shared_names *names;
+  int *entry_of_name; /* into `lasting`; or -1 */
+  lifetime *lasting;  /* the buffers outside scratch, each once */
   int lasting_count;
   frame_use **uses; /* for each sub-program */
   int *use_counts;
@@ -57,12 +57,12 @@ static void use_frame(memory_check *c, int p, int frame, bool sends) {
 }
 
 /* Everything under one name must be in one place. `entry` is the value's index in `lasting`, or -1. */
-static void check_name(memory_check *c, const module *m, const op *o, lifetime buffer, int *entry) {
-  const char *name = m->dialect->shared_name(m, o);
-  int named = name_map_add(&c->names, name, *entry < 0 ? c->lasting_count : *entry);
-  if (named == c->lasting_count) add_lasting(c, buffer);
+static void check_name(memory_check *c, const module *m, const op *o, int name, lifetime buffer, int *entry) {
+  if (c->entry_of_name[name] < 0) c->entry_of_name[name] = *entry < 0 ? add_lasting(c, buffer) : *entry;
+  int named = c->entry_of_name[name];
   if (c->lasting[named].offset != buffer.offset || c->lasting[named].bytes != buffer.bytes)
-    refute(c->scratch, c->rank, "%s is kept in one place, and taken from another", name);
+    refute(c->scratch, c->rank, "%s is kept in one place, and taken from another",
+           m->dialect->shared_name(m, o));
   *entry = named;
 }
 
@@ -88,7 +88,7 @@ static void check_program(memory_check *c, int p) {
       refute(c->scratch, c->rank, "%%%s outlives its job, but is in scratch", m->values[outliving].name);
     if (sent != NO_VALUE && slots[sent].frame != NO_FRAME) use_frame(c, p, slots[sent].frame, true);
     if (shared != NO_VALUE && buffers[shared].bytes && !in_scratch(c, slots[shared], buffers[shared].bytes))
-      check_name(c, m, o, locate(c, m, shared, slots[shared]), &entries[shared]);
+      check_name(c, m, o, c->names->of_op[p][i], locate(c, m, shared, slots[shared]), &entries[shared]);
   }
   for (int v = 0; v < m->value_count; v++) {
     if (in_scratch(c, slots[v], buffers[v].bytes)) continue;
@@ -131,9 +131,10 @@ static void check_frames(const memory_check *c) {
            describe_job(c->scratch, c->rank->jobs.items[live[reused].first]));
 }
 
-void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank) {
+void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank, const shared_names *names) {
   const memory_map *map = rank->memory;
-  memory_check c = {.scratch = scratch, .plan = plan, .rank = rank, .map = map, .names = {.arena = scratch}};
+  memory_check c = {.scratch = scratch, .plan = plan, .rank = rank, .map = map, .names = names};
+  c.entry_of_name = arena_ints(scratch, (size_t)names->count, -1);
   c.lasting = arena_grow(scratch, NULL, 0, sizeof *c.lasting);
   c.uses = arena_alloc(scratch, (size_t)rank->program_count, sizeof *c.uses);
   c.use_counts = arena_ints(scratch, (size_t)rank->program_count, 0);

@@ -1,15 +1,14 @@
 /* Names between one rank's sub-programs. The cost is ops plus jobs: each sub-program's inputs are first
  * reduced to the few sub-programs that they come from. */
 #include "ir/dialect.h"
-#include "ir/name_map.h"
 #include "passes/verifier/verify.h"
 
 /* Two sub-programs may make one name: backward, and backward_b or backward_w. Of more, the first two count.
  */
 typedef struct definition {
-  const type *type;
+  const type *type; /* NULL until a maker is found */
   int makers[2];
-  bool persists, external;
+  bool persists;
 } definition;
 
 typedef struct need {
@@ -21,20 +20,11 @@ typedef struct value_check {
   arena *scratch;
   const ps_plan *plan;
   const rank_plan *rank;
-  name_map names;
-  definition *definitions;
-  need **needs; /* for each sub-program */
+  const shared_names *names;
+  definition *definitions; /* for each name */
+  need **needs;            /* for each sub-program */
   int *need_counts;
 } value_check;
-
-static definition *define(value_check *c, const char *name, definition fresh) {
-  int count = (int)c->names.count, number = name_map_add(&c->names, name, count);
-  if (number == count) {
-    c->definitions = arena_grow(c->scratch, c->definitions, (size_t)count, sizeof fresh);
-    c->definitions[count] = fresh;
-  }
-  return &c->definitions[number];
-}
 
 static void collect_definitions(value_check *c, int p) {
   const module *m = c->rank->programs[p].body;
@@ -42,8 +32,8 @@ static void collect_definitions(value_check *c, int p) {
     const op *o = &m->ops[i];
     int v = op_shared_value(m, o);
     if (v == NO_VALUE || (o->traits & TRAIT_TAKES)) continue;
-    definition fresh = {value_type(m, v), {p, p}, m->dialect->persists(m, v), false};
-    definition *known = define(c, m->dialect->shared_name(m, o), fresh);
+    definition *known = &c->definitions[c->names->of_op[p][i]];
+    if (!known->type) *known = (definition){value_type(m, v), {p, p}, m->dialect->persists(m, v)};
     if (known->makers[1] == known->makers[0]) known->makers[1] = p;
   }
 }
@@ -60,13 +50,11 @@ static void add_need(value_check *c, int p, const definition *made, const char *
   c->needs[p][c->need_counts[p]++] = (need){{made->makers[0], made->makers[1]}, name};
 }
 
-static void check_input(value_check *c, int p, const module *m, const op *take) {
+static void check_input(value_check *c, int p, const module *m, const op *take, int number) {
   const char *name = m->dialect->shared_name(m, take);
-  int number = name_map_get(&c->names, name);
-  if (number < 0)
-    refute(c->scratch, c->rank, "%s takes %s, which no job makes", describe_program(c, p), name);
   const definition *made = &c->definitions[number];
-  if (made->external) return;
+  if (!made->type)
+    refute(c->scratch, c->rank, "%s takes %s, which no job makes", describe_program(c, p), name);
   const type *wanted = result_type(m, take, 0);
   if (!type_equal(wanted, made->type))
     refute(c->scratch, c->rank, "%s takes %s as %s, but %s makes it as %s", describe_program(c, p), name,
@@ -95,18 +83,17 @@ static void check_job_order(const value_check *c) {
   }
 }
 
-void verify_values(arena *scratch, const ps_plan *plan, const rank_plan *rank) {
-  value_check c = {.scratch = scratch, .plan = plan, .rank = rank, .names = {.arena = scratch}};
-  c.definitions = arena_grow(scratch, NULL, 0, sizeof *c.definitions);
+void verify_values(arena *scratch, const ps_plan *plan, const rank_plan *rank, const shared_names *names) {
+  value_check c = {.scratch = scratch, .plan = plan, .rank = rank, .names = names};
+  c.definitions = arena_alloc(scratch, (size_t)names->count, sizeof *c.definitions);
   c.needs = arena_alloc(scratch, (size_t)rank->program_count, sizeof *c.needs);
   c.need_counts = arena_ints(scratch, (size_t)rank->program_count, 0);
-  for (int i = 0; i < rank->external_count; i++)
-    define(&c, rank->externals[i], (definition){.external = true});
   for (int p = 0; p < rank->program_count; p++) collect_definitions(&c, p);
   for (int p = 0; p < rank->program_count; p++) {
     const module *m = rank->programs[p].body;
     for (int i = 0; i < m->op_count; i++)
-      if (m->ops[i].traits & TRAIT_TAKES) check_input(&c, p, m, &m->ops[i]);
+      if (names->of_op[p][i] >= names->external_count && (m->ops[i].traits & TRAIT_TAKES))
+        check_input(&c, p, m, &m->ops[i], names->of_op[p][i]);
   }
   check_job_order(&c);
 }

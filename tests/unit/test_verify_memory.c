@@ -55,7 +55,8 @@ static void verify_damaged(arena *a, void *data) {
   ((damage *)data)
       ->apply(
           (subject){(memory_map *)rank->memory, rank->programs[forward].body, rank->memory->slots[forward]});
-  verify_memory(a, plan, rank);
+  shared_names names = number_shared_names(a, rank);
+  verify_memory(a, plan, rank, &names);
 }
 
 static void test_damaged_maps_are_refused(void **state) {
