@@ -15,6 +15,12 @@
 #define PHILOX_FUNCTION static inline
 #endif
 
+#define PHILOX_ROUNDS 10
+#define PHILOX_FIRST_FACTOR 0xD2511F53U
+#define PHILOX_SECOND_FACTOR 0xCD9E8D57U
+#define PHILOX_LOW_STEP 0x9E3779B9U
+#define PHILOX_HIGH_STEP 0xBB67AE85U
+
 typedef struct philox_block {
   uint32_t words[4];
 } philox_block;
@@ -23,14 +29,14 @@ typedef struct philox_block {
 PHILOX_FUNCTION philox_block philox(uint64_t key, uint64_t low, uint64_t high) {
   uint32_t a = (uint32_t)low, b = (uint32_t)(low >> 32), c = (uint32_t)high, d = (uint32_t)(high >> 32);
   uint32_t key_low = (uint32_t)key, key_high = (uint32_t)(key >> 32);
-  for (int round = 0; round < 10; round++) {
-    uint64_t first = (uint64_t)0xD2511F53U * a, second = (uint64_t)0xCD9E8D57U * c;
+  for (int round = 0; round < PHILOX_ROUNDS; round++) {
+    uint64_t first = (uint64_t)PHILOX_FIRST_FACTOR * a, second = (uint64_t)PHILOX_SECOND_FACTOR * c;
     a = (uint32_t)(second >> 32) ^ b ^ key_low;
     b = (uint32_t)second;
     c = (uint32_t)(first >> 32) ^ d ^ key_high;
     d = (uint32_t)first;
-    key_low += 0x9E3779B9U;
-    key_high += 0xBB67AE85U;
+    key_low += PHILOX_LOW_STEP;
+    key_high += PHILOX_HIGH_STEP;
   }
   philox_block block = {{a, b, c, d}};
   return block;

@@ -23,6 +23,7 @@ enum { LANES = 4, REGISTERS = 16 };
 typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef int32_t int_vector __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bit_vector __attribute__((vector_size(4 * LANES)));
+typedef uint64_t wide_vector __attribute__((vector_size(4 * LANES)));
 typedef float unaligned_vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 INLINE vector load(const float *from) { return *(const unaligned_vector *)from; }
@@ -66,6 +67,9 @@ INLINE vector interleave_low(vector a, vector b) { return _mm512_unpacklo_ps(a, 
 INLINE vector interleave_high(vector a, vector b) { return _mm512_unpackhi_ps(a, b); }
 INLINE vector low_pairs(vector a, vector b) { return _mm512_shuffle_ps(a, b, 0x44); }
 INLINE vector high_pairs(vector a, vector b) { return _mm512_shuffle_ps(a, b, 0xee); }
+INLINE wide_vector multiply_low_halves(wide_vector a, wide_vector b) {
+  return (wide_vector)_mm512_mul_epu32((__m512i)a, (__m512i)b);
+}
 
 #elif defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
@@ -98,6 +102,9 @@ INLINE vector interleave_low(vector a, vector b) { return _mm256_unpacklo_ps(a, 
 INLINE vector interleave_high(vector a, vector b) { return _mm256_unpackhi_ps(a, b); }
 INLINE vector low_pairs(vector a, vector b) { return _mm256_shuffle_ps(a, b, 0x44); }
 INLINE vector high_pairs(vector a, vector b) { return _mm256_shuffle_ps(a, b, 0xee); }
+INLINE wide_vector multiply_low_halves(wide_vector a, wide_vector b) {
+  return (wide_vector)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+}
 
 #else
 
@@ -125,6 +132,9 @@ INLINE vector interleave_low(vector a, vector b) { return (vector){a[0], b[0], a
 INLINE vector interleave_high(vector a, vector b) { return (vector){a[2], b[2], a[3], b[3]}; }
 INLINE vector low_pairs(vector a, vector b) { return (vector){a[0], a[1], b[0], b[1]}; }
 INLINE vector high_pairs(vector a, vector b) { return (vector){a[2], a[3], b[2], b[3]}; }
+INLINE wide_vector multiply_low_halves(wide_vector a, wide_vector b) {
+  return (wide_vector){(uint32_t)a[0] * (uint64_t)(uint32_t)b[0], (uint32_t)a[1] * (uint64_t)(uint32_t)b[1]};
+}
 
 #endif
 

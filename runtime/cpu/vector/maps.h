@@ -58,14 +58,6 @@ static void map(map_kind kind, float *y, map_argument a, map_argument b, int64_t
   }
 }
 
-static void dropout(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
-                    int64_t first) {
-  for (int64_t i = 0; i < count; i += 4) {
-    philox_block block = random_block(stream, (uint64_t)(first + i) / 4);
-    for (int j = 0; j < smaller(4, count - i); j++) y[i + j] = dropout_apply(rule, block.words[j], x[i + j]);
-  }
-}
-
 static void sgd(const sgd_step *step, float *w, const float *gradient, float *velocity, int64_t count) {
   sgd_step s = *step;
   for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {

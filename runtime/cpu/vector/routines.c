@@ -1,6 +1,7 @@
 /* Compiled once for each instruction set, with ROUTINES as the table's name. The routines are static and in
  * headers so that the copies do not collide. */
 #include "runtime/cpu/vector/attention.h"
+#include "runtime/cpu/vector/dropout.h"
 #include "runtime/cpu/vector/maps.h"
 #include "runtime/cpu/vector/norms.h"
 #include "runtime/cpu/vector/products.h"
