@@ -1,14 +1,11 @@
 """Compiling and verifying a 70-billion-parameter transformer for large meshes. No weights are made."""
 
-import os
-import statistics
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build" / "pipesplit"
+from measuring import PROGRAM, print_header, print_row, run, spread
+
 MESH = "--pp 16 --tp 8 --dp 8 --micro-batches 64"
 LAYOUTS = [
     MESH,
@@ -52,33 +49,17 @@ def transformer(
     yield 'minimize(%total, %count) {optimizer = "adamw", lr = 1e-4, clip_norm = 1.0}\n'
 
 
-def measure(*arguments: str) -> tuple[str, int]:
-    """Seconds as "median (range)" of five runs, and peak resident bytes."""
-    times, peak = [], 0
-    for _ in range(5):
-        start = time.perf_counter()
-        with subprocess.Popen(
-            [PROGRAM, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as child:
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            raise SystemExit(f"pipesplit {' '.join(arguments)} failed")
-        times.append(time.perf_counter() - start)
-        peak = max(peak, usage.ru_maxrss * 1024)
-    return f"{statistics.median(times):.3f} ({min(times):.3f} to {max(times):.3f})", peak
-
-
 def main() -> None:
-    print("| layout | split, seconds | verify, seconds | peak MB | plan MB |")
-    print("| --- | --- | --- | --- | --- |")
+    print_header("layout", "split, seconds", "verify, seconds", "peak MB", "plan MB")
     with tempfile.TemporaryDirectory() as folder:
         source, plan = Path(folder) / "70b.pir", Path(folder) / "70b.json"
         source.write_text("".join(transformer()))
         for layout in LAYOUTS:
-            split, split_peak = measure("split", str(source), *layout.split(), "-o", str(plan))
-            verify, verify_peak = measure("verify", str(plan))
-            sizes = f"{max(split_peak, verify_peak) / 1e6:.0f} | {plan.stat().st_size / 1e6:.1f}"
-            print(f"| `{layout}` | {split} | {verify} | {sizes} |")
+            splits = [run(PROGRAM, "split", source, *layout.split(), "-o", plan) for _ in range(5)]
+            proofs = [run(PROGRAM, "verify", plan) for _ in range(5)]
+            times = [spread([done.seconds for done in runs], 3) for runs in (splits, proofs)]
+            peak = max(done.peak_bytes for done in splits + proofs)
+            print_row(f"`{layout}`", *times, f"{peak / 1e6:.0f}", f"{plan.stat().st_size / 1e6:.1f}")
 
 
 if __name__ == "__main__":

@@ -8,20 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+from measuring import BUILD, MPIRUN, PROGRAM, Lacking, print_header, print_row, run
+
 PING_PONG = BUILD / "tests" / "comm" / "ping_pong"
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-ON_THIS_HOST = [
-    "--mca",
-    "oob_tcp_if_include",
-    "lo",
-    "--mca",
-    "btl_tcp_if_include",
-    "lo",
-    "--mca",
-    "pml",
-    "ob1",
-]
+ON_THIS_HOST = {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo", "pml": "ob1"}
 MIB = 1 << 20
 SIZES = {"8 B": 8, "64 KiB": 64 << 10, "1 MiB": MIB, "4 MiB": 4 * MIB, "32 MiB": 32 * MIB}
 PATHS = {"shared memory": "self,vader", "TCP on loopback": "self,tcp"}
@@ -29,21 +19,14 @@ ROUNDS = 5
 RANKS, WIDTH = 4, 4096
 
 
-def output_of(*command: object) -> str:
-    environment = {**os.environ, "PIPESPLIT_MODULE_PATH": str(BUILD)}
-    done = subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return done.stdout
-
-
 def mpirun(ranks: int, path: str = "self,vader") -> list[object]:
-    return [*MPIRUN, *ON_THIS_HOST, "--mca", "btl", path, "-n", ranks]
+    settings = [word for pair in (ON_THIS_HOST | {"btl": path}).items() for word in ("--mca", *pair)]
+    return [*MPIRUN, *settings, "-n", ranks]
 
 
 def seconds_one_way(*commands: list[object]) -> list[list[float]]:
     """For each command and size, the median over rounds in which the commands take turns."""
-    rounds = [[output_of(*command, *SIZES.values()).split() for command in commands] for _ in range(ROUNDS)]
+    rounds = [[run(*command, *SIZES.values()).output.split() for command in commands] for _ in range(ROUNDS)]
     return [
         [statistics.median(map(float, times)) for times in zip(*runs, strict=True)]
         for runs in zip(*rounds, strict=True)
@@ -55,14 +38,13 @@ def speed(size: int, seconds: float) -> str:
 
 
 def print_speeds() -> None:
-    print("| path | message | raw MPI | pipesplit | share of raw MPI's bandwidth |")
-    print("| --- | --- | --- | --- | --- |")
+    print_header("path", "message", "raw MPI", "pipesplit", "share of raw MPI's bandwidth")
     for name, path in PATHS.items():
         raw, ours = seconds_one_way(*([*mpirun(2, path), PING_PONG, mode] for mode in ("raw", "mpi")))
         for (label, size), theirs, own in zip(SIZES.items(), raw, ours, strict=True):
-            print(f"| {name} | {label} | {speed(size, theirs)} | {speed(size, own)} | {theirs / own:.0%} |")
+            print_row(name, label, speed(size, theirs), speed(size, own), f"{theirs / own:.0%}")
     for (label, size), own in zip(SIZES.items(), seconds_one_way([PING_PONG, "threads"])[0], strict=True):
-        print(f"| threads | {label} | | {speed(size, own)} | |")
+        print_row("threads", label, "", speed(size, own), "")
 
 
 def one_layer_a_rank(width: int) -> str:
@@ -77,10 +59,10 @@ def one_layer_a_rank(width: int) -> str:
 def peak_bytes(folder: Path, width: int) -> list[int]:
     """Of each rank, in a run that loads the weights, takes a step and saves them."""
     (folder / "model.pir").write_text(one_layer_a_rank(width))
-    run = [BUILD / "pipesplit", "run", folder / "model.pir", "--pp", RANKS, "--data", "random", "--steps", 1]
-    output_of(*run, "--save", folder / "start")
+    train = [PROGRAM, "run", folder / "model.pir", "--pp", RANKS, "--data", "random", "--steps", 1]
+    run(*train, "--save", folder / "start")
     files = ["--weights", folder / "start", "--save", folder / "end", "--transport", "mpi"]
-    lines = output_of(*mpirun(RANKS), sys.executable, __file__, *run, *files).splitlines()
+    lines = run(*mpirun(RANKS), sys.executable, __file__, *train, *files).output.splitlines()
     return [int(line.split()[1]) for line in sorted(lines)]
 
 
@@ -88,10 +70,11 @@ def print_memory() -> None:
     with tempfile.TemporaryDirectory() as folder:
         empty, full = peak_bytes(Path(folder), 8), peak_bytes(Path(folder), WIDTH)
     own = 2 * 4 * WIDTH * WIDTH // MIB
-    print("\n| rank | peak resident | above a tiny model's | own weights and gradients | the whole model's |")
-    print("| --- | --- | --- | --- | --- |")
+    print_header(
+        "rank", "peak resident", "above a tiny model's", "own weights and gradients", "the whole model's"
+    )
     for rank, (base, peak) in enumerate(zip(empty, full, strict=True)):
-        print(f"| {rank} | {peak // MIB} MiB | {(peak - base) // MIB} MiB | {own} MiB | {RANKS * own} MiB |")
+        print_row(rank, *(f"{size} MiB" for size in (peak // MIB, (peak - base) // MIB, own, RANKS * own)))
 
 
 def run_as_rank(command: list[str]) -> None:
@@ -104,7 +87,8 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         run_as_rank(sys.argv[1:])
     elif PING_PONG.exists():
+        os.environ["PIPESPLIT_MODULE_PATH"] = str(BUILD)
         print_speeds()
         print_memory()
     else:
-        print("This build has no MPI, so point-to-point was not measured.")
+        raise Lacking("a build with MPI")

@@ -1,10 +1,10 @@
 """Paddle's 1F1B pass against ours, on one rank's training program of 10,000 ops."""
 
 import ctypes
-import importlib.util
+import importlib
 import os
 import resource
-import subprocess
+import statistics
 import sys
 import tempfile
 import time
@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PIPESPLIT_BUILD", ROOT / "build"))
+from measuring import BUILD, PROGRAM, ROOT, need_package, print_header, print_row, run, spread
+
 OPS, PP, STAGE, MICRO_BATCHES = 10_000, 4, 1, 8
 ATTRS = {"pp_degree": PP, "pp_stage": STAGE, "num_micro_batches": MICRO_BATCHES}
 
@@ -117,9 +117,9 @@ def time_in_memory(text: bytes) -> float:
 def time_command(text: bytes) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program").write_bytes(text)
-        command = [str(BUILD / "pipesplit"), "split", "program", "-o", "plan.json"]
+        command = [PROGRAM, "split", "program", "-o", "plan.json"]
         command += [f"--stage={STAGE}", f"--pp={PP}", f"--micro-batches={MICRO_BATCHES}"]
-        return seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 5)
+        return seconds(lambda: run(*command, folder=Path(folder)), 5)
 
 
 def time_pass(name: str, program: Any) -> float:
@@ -129,25 +129,25 @@ def time_pass(name: str, program: Any) -> float:
 
 
 def main() -> None:
-    if not importlib.util.find_spec("paddle"):
-        print("skipped: this benchmark needs the paddlepaddle package")
-        return
+    need_package("paddle")
     sys.path.insert(0, str(ROOT / "python"))
-    os.environ["PIPESPLIT_PROGRAM"] = str(BUILD / "pipesplit")
+    os.environ["PIPESPLIT_PROGRAM"] = str(PROGRAM)
     importlib.import_module("pipesplit.paddle")
-    program = build_program()
-    text = str(program).encode()
-    rows = {
-        "pipesplit, in memory": time_in_memory(text),
-        "`pipesplit split`, with reading and writing files": time_command(text),
-        "pipesplit as a Paddle pass: print, split, rebuild": time_pass("pipesplit_1F1B", program),
-        "Paddle's pass, in memory": (paddles := time_pass("pipeline_scheduler_1F1B", program)),
-    }
-    count = program.global_block().num_ops()
-    print(f"| 1F1B on {count:,} ops | CPU seconds | times faster than Paddle's pass |")
-    print("| --- | ---: | ---: |")
-    for name, taken in rows.items():
-        print(f"| {name} | {taken:.4f} | {paddles / taken:,.1f} |")
+    rows: dict[str, list[float]] = {}
+    for _ in range(3):
+        program = build_program()
+        text, count = str(program).encode(), program.global_block().num_ops()
+        for name, taken in {
+            "pipesplit, in memory": time_in_memory(text),
+            "`pipesplit split`, with reading and writing files": time_command(text),
+            "pipesplit as a Paddle pass: print, split, rebuild": time_pass("pipesplit_1F1B", program),
+            "Paddle's pass, in memory": time_pass("pipeline_scheduler_1F1B", program),
+        }.items():
+            rows.setdefault(name, []).append(taken)
+    paddles = statistics.median(rows["Paddle's pass, in memory"])
+    print_header(f"1F1B on {count:,} ops", "CPU seconds", "times faster than Paddle's pass")
+    for name, times in rows.items():
+        print_row(name, spread(times, 4), f"{paddles / statistics.median(times):,.1f}")
 
 
 if __name__ == "__main__":

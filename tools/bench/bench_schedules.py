@@ -1,17 +1,17 @@
 """What `--schedule auto` gains: over the named schedules, and over published results."""
 
 import json
-import os
 import statistics
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from operator import eq, gt, lt
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-REFERENCE = Path(os.environ.get("PIPESPLIT_SHARED", ROOT.parent / "shared")) / "schedules"
+from measuring import PROGRAM, print_header, print_row, reference_data
+
 NAMED = {1: ["1f1b", "eager1f1b", "zbh1", "zbh2"], 2: ["interleaved", "zbv", "zbvpp", "dualpipev"]}
 Json = dict[str, Any]
 
@@ -33,7 +33,7 @@ def schedule(name: str, size: Json, chunks: int, costs: Json, objective: str = "
         flags = (
             f"--schedule {name} --pp {size['pp']} --micro-batches {size['micro_batches']} --chunks {chunks}"
         )
-        command = [str(ROOT / "build/pipesplit"), "schedule", *flags.split(), "--objective", objective]
+        command = [str(PROGRAM), "schedule", *flags.split(), "--objective", objective]
         start = time.perf_counter()
         done = subprocess.run(
             [*command, "--costs", "costs.json", "-o", "plan.json"], cwd=folder, capture_output=True, text=True
@@ -49,10 +49,6 @@ def auto(size: Json, chunks: int, costs: Json, objective: str = "makespan") -> R
     result = schedule("auto", size, chunks, costs, objective)
     assert result
     return result
-
-
-def print_header(*columns: str) -> None:
-    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
 
 
 def unequal_stages() -> None:
@@ -78,14 +74,12 @@ def unequal_stages() -> None:
         best, name = min((result.predicted["makespan"], name) for name, result in named.items() if result)
         found = auto(size, chunks, costs)
         makespan, bound = found.predicted["makespan"], found.predicted["lower_bound"]
-        print(
-            f"| {pp} x {micro_batches} x {chunks} | {name} | {makespan / best - 1:+.2%} "
-            f"| {makespan / bound - 1:.2%} | {found.stream_cost:+.2%} | {found.seconds:.2f} |"
-        )
+        gaps = f"{makespan / best - 1:+.2%}", f"{makespan / bound - 1:.2%}", f"{found.stream_cost:+.2%}"
+        print_row(f"{pp} x {micro_batches} x {chunks}", name, *gaps, f"{found.seconds:.2f}")
 
 
 def zero_bubble() -> None:
-    settings = json.loads((REFERENCE / "zero_bubble.json").read_text())["settings"]
+    settings = json.loads(reference_data("schedules/zero_bubble.json").read_text())["settings"]
     print_header(
         "Zero Bubble scheduler",
         "objective",
@@ -106,34 +100,32 @@ def zero_bubble() -> None:
                 (o.predicted[objective], t[objective], t[f"{objective}_lower_bound"])
                 for o, t in zip(ours, theirs, strict=True)
             ]
-            print(
-                f"| {method} | {objective} | {sum(o < t for o, t, _ in rows)}, "
-                f"{sum(o == t for o, t, _ in rows)}, {sum(o > t for o, t, _ in rows)} "
-                f"| {max(t / bound - 1 for _, t, bound in rows):.2%} "
-                f"| {max(o / bound - 1 for o, _, bound in rows):.2%} "
-                f"| {max(o.stream_cost for o in ours):+.2%} | {max(o.seconds for o in ours):.2f} |"
+            print_row(
+                method,
+                objective,
+                ", ".join(str(sum(holds(o, t) for o, t, _ in rows)) for holds in (lt, eq, gt)),
+                f"{max(t / bound - 1 for _, t, bound in rows):.2%}",
+                f"{max(o / bound - 1 for o, _, bound in rows):.2%}",
+                f"{max(o.stream_cost for o in ours):+.2%}",
+                f"{max(o.seconds for o in ours):.2f}",
             )
 
 
 def proved_optima() -> None:
-    problems = json.loads((REFERENCE / "optimal.json").read_text())["settings"]
+    problems = json.loads(reference_data("schedules/optimal.json").read_text())["settings"]
     print_header("small unequal problems", "optimal", "mean gap to the optimum")
     for name, makespans in {
         "Zero Bubble heuristic": [p["heuristic_makespan"] for p in problems],
         "auto": [auto(p, 1, p).predicted["makespan"] for p in problems],
     }.items():
         gaps = [makespan / p["makespan"] - 1 for makespan, p in zip(makespans, problems, strict=True)]
-        print(f"| {name} | {gaps.count(0)} of {len(gaps)} | {statistics.mean(gaps):.1%} |")
+        print_row(name, f"{gaps.count(0)} of {len(gaps)}", f"{statistics.mean(gaps):.1%}")
 
 
 def main() -> None:
     unequal_stages()
-    if not REFERENCE.exists():
-        print(f"\nNo reference data at {REFERENCE}, so no comparison with published results.")
-        return
-    for table in zero_bubble, proved_optima:
-        print()
-        table()
+    zero_bubble()
+    proved_optima()
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
-"""How `split` grows: from program text to a verified plan file, for 10,000 to 1,000,000 ops."""
+"""How `split` grows, from 10,000 to 1,000,000 ops; and the smallest of those beside torch's pipeline()."""
 
-import os
 import statistics
-import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build" / "pipesplit"
-LAYOUT = ["--pp", "8", "--micro-batches", "32"]
+from measuring import HERE, PROGRAM, Finished, need_package, print_header, print_row, run, spread
+
+SIZES, STAGES, ROUNDS = (10_000, 100_000, 1_000_000), 8, 5
 
 
 def residual_network(ops: int) -> Iterator[str]:
@@ -31,32 +30,51 @@ def residual_network(ops: int) -> Iterator[str]:
     yield f'%loss = mean(%x{blocks})\nminimize(%loss) {{optimizer = "adamw", lr = 1e-3}}\n'
 
 
-def split_once(source: Path) -> tuple[float, int]:
-    """Seconds, and peak resident bytes."""
-    start = time.perf_counter()
-    command = [str(PROGRAM), "split", str(source), *LAYOUT, "-o", str(source.with_suffix(".json"))]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(command)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+def split(folder: Path, ops: int) -> Finished:
+    source, plan = folder / f"{ops}.pir", folder / "plan.json"
+    if not source.exists():
+        with source.open("w") as file:
+            file.writelines(residual_network(ops))
+    plan.unlink(missing_ok=True)
+    return run(PROGRAM, "split", source, "--pp", STAGES, "--micro-batches", 32, "-o", plan)
+
+
+def print_growth(folder: Path) -> None:
+    print_header("ops", "seconds", "ops a second", "time against the row above", "peak bytes an op")
+    rounds = [[split(folder, ops) for ops in SIZES] for _ in range(ROUNDS)]
+    previous = None
+    for ops, runs in zip(SIZES, zip(*rounds, strict=True), strict=True):
+        times = [done.seconds for done in runs]
+        median, peak = statistics.median(times), max(done.peak_bytes for done in runs)
+        growth = f"{median / previous:.1f}" if previous else ""
+        print_row(f"{ops:,}", spread(times, 3), f"{ops / median:,.0f}", growth, f"{peak // ops:,}")
+        previous = median
+
+
+def print_beside_torch(folder: Path) -> None:
+    ours, whole, after_export = [], [], []
+    for _ in range(3):
+        ours.append(split(folder, SIZES[0]).seconds)
+        seconds, export = map(
+            float, run(sys.executable, HERE / "split_torch.py", SIZES[0], STAGES).output.split()
+        )
+        whole.append(seconds)
+        after_export.append(seconds - export)
+    print_header(f"{SIZES[0]:,} ops into {STAGES} stages", "seconds", "times as long as pipesplit")
+    rows = {
+        "`pipesplit split`": ours,
+        "torch's `pipeline()`": whole,
+        "the same, less `torch.export`": after_export,
+    }
+    for name, times in rows.items():
+        print_row(name, spread(times, 3), f"{statistics.median(times) / statistics.median(ours):,.0f}")
 
 
 def main() -> None:
-    print("| ops | seconds, median (range) | ops a second | time against the row above | peak bytes an op |")
-    print("| --- | --- | --- | --- | --- |")
-    previous = None
+    need_package("torch")
     with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder) / "program.pir"
-        for ops in (10_000, 100_000, 1_000_000):
-            with source.open("w") as file:
-                file.writelines(residual_network(ops))
-            times, peaks = zip(*(split_once(source) for _ in range(5)), strict=True)
-            median = statistics.median(times)
-            growth = f"{median / previous:.1f}" if previous else ""
-            spread = f"{median:.3f} ({min(times):.3f} to {max(times):.3f})"
-            print(f"| {ops:,} | {spread} | {ops / median:,.0f} | {growth} | {max(peaks) // ops:,} |")
-            previous = median
+        print_growth(Path(folder))
+        print_beside_torch(Path(folder))
 
 
 if __name__ == "__main__":

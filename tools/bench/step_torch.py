@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from step_program import Op, Program, read_program
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 from torch.nn import functional
+
+from step_program import Op, Program, read_program
 
 SCHEDULES = {"1f1b": Schedule1F1B, "gpipe": ScheduleGPipe}
 FILLS = {"normal": lambda shape: 0.02 * torch.randn(shape), "zeros": torch.zeros, "ones": torch.ones}
