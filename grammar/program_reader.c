@@ -24,13 +24,6 @@ int reader_fill(program_reader *r, char *buffer, size_t room) {
   return (int)length;
 }
 
-token reader_advance(program_reader *r, size_t length) {
-  r->latest =
-      (token){r->m->source->text + r->offset, (int)length, r->line, (int)(r->offset - r->line_start) + 1};
-  r->offset += length;
-  return r->latest;
-}
-
 void reader_next_line(program_reader *r) {
   r->line++;
   r->line_start = r->offset;

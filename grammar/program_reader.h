@@ -41,7 +41,11 @@ void program_scan_and_parse(program_reader *r);
 
 /* For the scanner. */
 int reader_fill(program_reader *r, char *buffer, size_t room);
-token reader_advance(program_reader *r, size_t length);
+static inline token reader_advance(program_reader *r, size_t length) {
+  token next = {r->m->source->text + r->offset, (int)length, r->line, (int)(r->offset - r->line_start) + 1};
+  r->offset += length;
+  return r->latest = next;
+}
 void reader_next_line(program_reader *r);
 /* True the first time, so that the last line needs no line end. */
 bool reader_finish_line(program_reader *r, token *end);

@@ -5,11 +5,25 @@
 
 #include "ir/dialect.h"
 
+static void *with_room(module *m, void *items, int *room, int wanted, size_t size) {
+  if (wanted <= *room) return items;
+  int enlarged = wanted > 2 * *room ? wanted : 2 * *room;
+  items = arena_resize(m->tables, items, (size_t)*room * size, (size_t)enlarged * size);
+  *room = enlarged;
+  return items;
+}
+
+void module_reserve(module *m, module_size wanted) {
+  m->ops = with_room(m, m->ops, &m->room.ops, wanted.ops, sizeof *m->ops);
+  m->values = with_room(m, m->values, &m->room.values, wanted.values, sizeof *m->values);
+  m->args = with_room(m, m->args, &m->room.args, wanted.args, sizeof *m->args);
+}
+
 module *module_new(arena *store, const dialect *syntax, const source *text) {
   arena *tables = arena_new(store);
   module *m = arena_alloc(tables, 1, sizeof *m);
   *m = (module){.store = store, .tables = tables, .dialect = syntax, .source = text};
-  m->args = arena_grow(tables, NULL, 0, sizeof *m->args);
+  module_reserve(m, (module_size){.args = 4});
   return m;
 }
 
@@ -68,7 +82,7 @@ op op_like(op_kind kind, const op *like) {
 static void add_arg(module *m, int v) {
   if (m->arg_count >= 16 * MAX_OPS)
     fail(module_context(m), PS_ERROR_INPUT, "the program is past the limit of %d arguments", 16 * MAX_OPS);
-  m->args = arena_grow(m->tables, m->args, (size_t)m->arg_count, sizeof *m->args);
+  if (m->arg_count == m->room.args) module_reserve(m, (module_size){.args = m->arg_count + 1});
   m->args[m->arg_count++] = v;
   m->ops[m->op_count - 1].arg_count++;
 }
@@ -78,7 +92,7 @@ int module_add_op(module *m, const op *header, const int *args, int arg_count) {
   if (m->op_count >= MAX_OPS)
     fail_at(module_context(m), op_location(m, header),
             "the program, with the ops that are generated for it, is past the limit of %d ops", MAX_OPS);
-  m->ops = arena_grow(m->tables, m->ops, (size_t)m->op_count, sizeof *m->ops);
+  if (m->op_count == m->room.ops) module_reserve(m, (module_size){.ops = m->op_count + 1});
   op *o = &m->ops[m->op_count++];
   *o = added;
   o->first_arg = m->arg_count;
@@ -92,7 +106,7 @@ int module_add_result(module *m, const char *name, const type *t) {
   op *o = &m->ops[m->op_count - 1];
   if (o->result_count == MAX_RESULTS || m->value_count >= 16 * MAX_OPS)
     fail_at(module_context(m), op_location(m, o), "this op is past the limit of %d results", MAX_RESULTS);
-  m->values = arena_grow(m->tables, m->values, (size_t)m->value_count, sizeof *m->values);
+  if (m->value_count == m->room.values) module_reserve(m, (module_size){.values = m->value_count + 1});
   m->values[m->value_count] = (value){name, t, m->op_count - 1};
   o->result_count++;
   return m->value_count++;

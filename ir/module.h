@@ -32,6 +32,10 @@ typedef struct op {
   int16_t role;
 } op;
 
+typedef struct module_size {
+  int ops, values, args;
+} module_size;
+
 typedef struct ps_module {
   arena *store;  /* names, types and attributes: shared with the modules derived from this one */
   arena *tables; /* this struct and its arrays; a child of `store` */
@@ -42,6 +46,7 @@ typedef struct ps_module {
   value *values;
   int *args; /* values; another dialect's absent operand is NO_VALUE */
   int op_count, value_count, arg_count;
+  module_size room; /* of the three arrays */
   const type *recent_types[64];
   struct name_index *name_index; /* the public builder's; or NULL */
 } module;
@@ -51,6 +56,14 @@ module *module_new(arena *store, const struct dialect *dialect, const source *te
 /* An empty module that may borrow from `from`, and so must not outlive from's store. */
 module *module_derive(arena *store, const module *from);
 void module_release(module *m);
+/* Makes room for that much in all. Arrays grow by themselves, but copying large ones as they do is slow. */
+void module_reserve(module *m, module_size wanted);
+static inline module_size size_of_module(const module *m) {
+  return (module_size){m->op_count, m->value_count, m->arg_count};
+}
+static inline void count_op(module_size *size, const op *o) {
+  *size = (module_size){size->ops + 1, size->values + o->result_count, size->args + o->arg_count};
+}
 
 static inline ps_context *module_context(const module *m) { return m->store->context; }
 static inline const int *op_args(const module *m, const op *o) { return m->args + o->first_arg; }

@@ -95,13 +95,11 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
   ps_layout layout = layout_read_with_file(scratch, given);
   check_source(program);
   arena *store = arena_new(scratch);
-  module *m = promote(store, program);
-  bool shards = needs_sharding(m, &layout), spreads = layout.dp > 1 && has_experts(m);
-  bool unchanged = m->op_count == program->op_count && !shards && !spreads;
+  bool shards = needs_sharding(program, &layout), spreads = layout.dp > 1 && has_experts(program);
+  module *m = shards || spreads || needs_promotion(program) ? promote(store, program) : NULL;
   if (shards) m = replacing(m, shard(store, m, &layout));
   if (spreads) m = replacing(m, spread_experts(store, m, &layout));
-  if (unchanged) module_release(m);
-  ps_plan *plan = plan_program(scratch, unchanged ? program : m, shards || spreads ? program : NULL, &layout);
+  ps_plan *plan = plan_program(scratch, m ? m : program, shards || spreads ? program : NULL, &layout);
   arena_adopt(plan->arena, store);
   plan->source_module = program;
   require_memory_limit(plan);

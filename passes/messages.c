@@ -183,6 +183,19 @@ static void place_all(delivery *p) {
     if (p->m->ops[i].traits & TRAIT_UPDATES) share_update(p, &p->m->ops[i]);
 }
 
+/* With room for the ops of its stages, and a few messages and copies of ops that float. */
+static void start_ranks(delivery *p, arena *store) {
+  module_size *sizes = arena_alloc(p->scratch, (size_t)p->plan->rank_count, sizeof *sizes);
+  for (int i = 0; i < p->m->op_count; i++)
+    if (p->m->ops[i].stage != NO_STAGE) count_op(&sizes[rank_of(p, p->m->ops[i].stage)], &p->m->ops[i]);
+  for (int r = 0; r < p->plan->rank_count; r++) {
+    int spare = 16 + sizes[r].ops / 16;
+    p->ranks[r] = module_derive(store, p->m);
+    module_reserve(p->ranks[r],
+                   (module_size){sizes[r].ops + spare, sizes[r].values + spare, sizes[r].args + spare});
+  }
+}
+
 module **insert_messages(arena *store, const module *m, const ps_plan *plan) {
   arena *scratch = arena_new(store);
   size_t values = (size_t)m->value_count;
@@ -200,7 +213,7 @@ module **insert_messages(arena *store, const module *m, const ps_plan *plan) {
                 .map = arena_ints(scratch, values, NO_VALUE),
                 .travelling = arena_ints(scratch, values, NO_VALUE),
                 .direction = ROLE_FORWARD};
-  for (int r = 0; r < plan->rank_count; r++) p.ranks[r] = module_derive(store, m);
+  start_ranks(&p, store);
   for (int s = plan->stage_count - 1; s >= 0; s--) p.first_stage[plan->stage_rank[s]] = s;
   for (int i = 0; i < m->op_count; i++)
     for (int k = 0; k < m->ops[i].arg_count; k++) note_use(&p, &m->ops[i], op_args(m, &m->ops[i])[k]);

@@ -10,6 +10,7 @@
 
 module *copy_module(arena *store, const module *m) {
   module *copy = module_derive(store, m);
+  module_reserve(copy, size_of_module(m));
   arena *scratch = arena_new(store);
   int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
   for (int i = 0; i < m->op_count; i++) module_copy_op(copy, m, &m->ops[i], map);

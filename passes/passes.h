@@ -6,6 +6,7 @@
 
 /* Casts the arguments of ops with TRAIT_PROMOTES to their result's element type. */
 module *promote(arena *store, const module *m);
+bool needs_promotion(const module *m);
 
 /* Whether `shard` would change the program. Fails for a program that has been sharded already. */
 bool needs_sharding(const module *m, const ps_layout *layout);

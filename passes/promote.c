@@ -14,6 +14,12 @@ static bool needs_casts(const module *m, const op *o) {
   return false;
 }
 
+bool needs_promotion(const module *m) {
+  for (int i = 0; i < m->op_count; i++)
+    if (needs_casts(m, &m->ops[i])) return true;
+  return false;
+}
+
 static void copy_with_casts(arena *scratch, module *out, const module *m, const op *o, int *map) {
   const value *result = &m->values[o->first_result];
   int *args = arena_ints(scratch, (size_t)o->arg_count, NO_VALUE);

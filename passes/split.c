@@ -24,6 +24,8 @@ typedef struct splitter {
   bool *kept; /* whether the value's own part already leaves it under that name */
   int *map;
   int *mapped_for; /* the sub-program that `map` holds the value for */
+  int *inputs;     /* of the sub-program being made */
+  int input_count;
 } splitter;
 
 static int part_number(part p) { return p.stage * JOB_TYPE_COUNT + (int)p.type; }
@@ -110,20 +112,39 @@ static int walk_on(const splitter *s, op_walk *walk) {
   return i;
 }
 
-static void add_input(splitter *s, module *body, int v) {
+static void list_input(splitter *s, int v) {
   if (v == NO_VALUE || s->mapped_for[v] == s->rank->program_count) return;
-  s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
   s->mapped_for[v] = s->rank->program_count;
-  if (s->plan->kind == PLAN_OF_RANKS || s->taken.count) claim_name(s, v);
+  s->inputs[s->input_count++] = v;
 }
 
-static void add_inputs(splitter *s, module *body, op_walk walk) {
+static bool needs_keep(const splitter *s, int v, int outside_users) {
+  return (s->users[v] & outside_users) && !s->kept[v];
+}
+
+/* Lists the values that the walk's ops take from elsewhere, and returns the size of their sub-program. */
+static module_size list_inputs(splitter *s, op_walk walk, int outside_users) {
+  module_size own = {0};
+  int keeps = s->input_count = 0;
   for (int i = 0; i < s->m->op_count && op_is_external(&s->m->ops[i]); i++)
-    add_input(s, body, s->m->ops[i].first_result);
+    list_input(s, s->m->ops[i].first_result);
   for (int i; (i = walk_on(s, &walk)) != NO_OP;) {
     const op *o = &s->m->ops[i];
-    for (int k = 0; k < o->arg_count; k++) add_input(s, body, op_args(s->m, o)[k]);
-    for (int k = 0; k < o->result_count; k++) s->mapped_for[o->first_result + k] = s->rank->program_count;
+    count_op(&own, o);
+    for (int k = 0; k < o->arg_count; k++) list_input(s, op_args(s->m, o)[k]);
+    for (int v = o->first_result; v < o->first_result + o->result_count; v++) {
+      s->mapped_for[v] = s->rank->program_count;
+      keeps += needs_keep(s, v, outside_users);
+    }
+  }
+  return (module_size){own.ops + s->input_count + keeps, own.values + s->input_count, own.args + keeps};
+}
+
+static void add_inputs(splitter *s, module *body) {
+  for (int i = 0; i < s->input_count; i++) {
+    int v = s->inputs[i];
+    s->map[v] = s->m->dialect->add_take(body, s->m, v, name_of(s, v));
+    if (s->plan->kind == PLAN_OF_RANKS || s->taken.count) claim_name(s, v);
   }
 }
 
@@ -148,7 +169,7 @@ static void add_op(splitter *s, sub_program *program, int i, int outside_users) 
   module_copy_op(body, s->m, &header, s->map);
   for (int k = 0; k < header.result_count; k++) { /* Paddle keeps the last result first */
     int v = header.first_result + (module_is_native(body) ? k : header.result_count - 1 - k);
-    if ((s->users[v] & outside_users) && !s->kept[v]) s->m->dialect->add_keep(body, s->map[v], name_of(s, v));
+    if (needs_keep(s, v, outside_users)) s->m->dialect->add_keep(body, s->map[v], name_of(s, v));
   }
 }
 
@@ -158,6 +179,7 @@ static int first_op_of(const splitter *s, int stage, job_type type) {
 
 static void add_programs(splitter *s, int stage, job_type type, bool has_halves) {
   bool joined = type == JOB_BACKWARD && has_halves;
+  int outside_users = joined ? USED_BY_OTHERS : USED_BY_OTHERS | USED_BY_SIBLING;
   op_walk walk = {{first_op_of(s, stage, joined ? JOB_BACKWARD_B : type),
                    joined ? first_op_of(s, stage, JOB_BACKWARD_W) : NO_OP},
                   0};
@@ -165,9 +187,9 @@ static void add_programs(splitter *s, int stage, job_type type, bool has_halves)
     walk.piece = walk.next[0] == NO_OP ? 0 : s->parts[walk.next[0]].piece;
     sub_program program = {
         .stage = stage, .type = type, .piece = walk.piece, .body = module_derive(s->plan->arena, s->m)};
-    add_inputs(s, program.body, walk);
-    for (int i; (i = walk_on(s, &walk)) != NO_OP;)
-      add_op(s, &program, i, joined ? USED_BY_OTHERS : USED_BY_OTHERS | USED_BY_SIBLING);
+    module_reserve(program.body, list_inputs(s, walk, outside_users));
+    add_inputs(s, program.body);
+    for (int i; (i = walk_on(s, &walk)) != NO_OP;) add_op(s, &program, i, outside_users);
     plan_add_program(s->plan, s->rank, program);
   } while (walk.next[0] != NO_OP);
 }
@@ -188,7 +210,8 @@ void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const 
                 .users = arena_alloc(a, values, sizeof *s.users),
                 .kept = arena_alloc(a, values, sizeof *s.kept),
                 .map = arena_ints(a, values, NO_VALUE),
-                .mapped_for = arena_ints(a, values, -1)};
+                .mapped_for = arena_ints(a, values, -1),
+                .inputs = arena_ints(a, values, NO_VALUE)};
   survey(&s);
   const unsigned *types = rank_job_types(a, plan, rank);
   for (int stage = 0; stage < plan->stage_count; stage++)

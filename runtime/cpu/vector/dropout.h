@@ -9,7 +9,8 @@ typedef struct random_words {
 } random_words;
 
 /* The 2 * LANES words from block `index` on. Each of a block's words is the low half of a wide lane, and
- * nothing reads the high halves. The blocks are dealt to the lanes so that joining pairs puts them in order. */
+ * nothing reads the high halves. The blocks are dealt to the lanes so that joining pairs puts them in order.
+ */
 INLINE random_words random_blocks(random_stream stream, uint64_t index) {
   const wide_vector zero = {0};
   wide_vector a = zero;
