@@ -63,6 +63,7 @@ void reader_add_result(program_reader *r, token name) {
   r->names = arena_grow(r->line_memory, r->names, count, sizeof *r->names);
   r->result_tokens = arena_grow(r->line_memory, r->result_tokens, count, sizeof *r->result_tokens);
   r->names[count] = copy_name(r, name, 1);
+  name_map_expect(&r->values, name.text + 1, (size_t)name.length - 1);
   r->result_tokens[r->result_count++] = name;
 }
 

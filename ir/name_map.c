@@ -77,6 +77,10 @@ int name_map_add(name_map *map, const char *name, int number) {
   return add(map, (name_entry){name, short_hash(name, length), number}, length);
 }
 
+void name_map_expect(const name_map *map, const char *bytes, size_t length) {
+  if (map->entries) __builtin_prefetch(&map->entries[short_hash(bytes, length) & (map->capacity - 1)]);
+}
+
 void name_map_number(name_map *map, const char *const *names, int count, int *numbers) {
   size_t lengths[NAME_BATCH];
   uint32_t hashes[NAME_BATCH];

@@ -15,6 +15,8 @@ int name_map_get(const name_map *map, const char *name);
 int name_map_find(const name_map *map, const char *bytes, size_t length);
 /* Stores `number` unless the name has one already. Returns the one that it now has. */
 int name_map_add(name_map *map, const char *name, int number);
+/* Starts fetching the name's place from memory, for a call that is still some way off. */
+void name_map_expect(const name_map *map, const char *bytes, size_t length);
 
 /* Gives each of up to NAME_BATCH names its number; one that is new gets the map's count. In a large map this
  * is several times faster than one name at a time, since the cache misses overlap. */
