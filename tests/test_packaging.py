@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 import zipfile
 
 import pytest
 from harness import BUILD, ROOT
+from mpi_harness import mpirun
 from python_harness import output_of, thorough, unsanitized
 
 pytestmark = unsanitized
@@ -42,7 +45,7 @@ def prefix(tmp_path_factory):
     """Moved after it was installed, since no file may depend on where it is."""
     folder = tmp_path_factory.mktemp("install")
     output_of("cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
+    return (folder / "first").rename(folder / "déjà moved")
 
 
 def losses_of(*command):
@@ -53,8 +56,7 @@ def check_program(program):
     expected = losses_of(BUILD / "pipesplit")
     assert len(expected) == 3 and losses_of(program) == expected
     if (BUILD / "pipesplit-mpi.so").exists() and shutil.which("mpirun"):
-        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", 2]
-        lines = output_of(*launcher, program, *TRAIN, "--transport", "mpi").splitlines()
+        lines = output_of(*mpirun(2), program, *TRAIN, "--transport", "mpi").splitlines()
         assert [json.loads(line)["loss"] for line in lines] == expected
 
 
@@ -100,7 +102,8 @@ def test_fetch_content():
 
 def flags_of(prefix, *arguments):
     environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
-    return output_of("pkg-config", "--cflags", "--libs", *arguments, env=environment).split()
+    escaped = subprocess.check_output(["pkg-config", "--cflags", "--libs", *arguments], env=environment)
+    return [os.fsdecode(word.encode("latin-1")) for word in shlex.split(escaped.decode("latin-1"))]
 
 
 def test_pkg_config_links_statically(prefix):
