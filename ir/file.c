@@ -57,6 +57,17 @@ const source *source_from_bytes(arena *a, const char *name, const char *bytes, s
 
 static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
 
+int keep_open(arena *a, int descriptor) {
+  if (descriptor >= 0) arena_defer(a, close_descriptor, (void *)(intptr_t)descriptor);
+  return descriptor;
+}
+
+int open_to_read(arena *a, const char *path) {
+  int descriptor = keep_open(a, open(path, O_RDONLY | O_CLOEXEC));
+  if (descriptor < 0) fail_for_file(a->context, "read", path);
+  return descriptor;
+}
+
 /* `known` is how much text there is, at least. */
 static char *make_room(arena *a, const char *path, char *bytes, size_t old_room, size_t room, size_t known) {
   char *moved = NULL;
@@ -72,9 +83,7 @@ static char *make_room(arena *a, const char *path, char *bytes, size_t old_room,
 
 const source *source_read(arena *a, const char *path) {
   arena *open_file = arena_new(a);
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_for_file(a->context, "read", path);
-  arena_defer(open_file, close_descriptor, (void *)(intptr_t)descriptor);
+  int descriptor = open_to_read(open_file, path);
   struct stat status;
   if (fstat(descriptor, &status) != 0) fail_for_file(a->context, "read", path);
   check_size(a->context, path, (uint64_t)status.st_size);

@@ -4,6 +4,10 @@
 
 #include "ir/context.h"
 
+/* Both close the descriptor when `a` is freed. The first passes a negative one on; the second fails. */
+int keep_open(arena *a, int descriptor);
+int open_to_read(arena *a, const char *path);
+
 /* Copies text into the arena, NUL-terminated. It drops a byte-order mark, converts UTF-16 that has one,
  * turns lone CRs into LFs, and refuses NULs and texts past MAX_TEXT_BYTES. */
 const source *source_from_bytes(arena *a, const char *name, const char *bytes, size_t length);

@@ -59,7 +59,7 @@ const ps_op *view_op(arena *a, const module *m, const op *o) {
   return arena_copy(a, &view, 1, sizeof view);
 }
 
-const ps_op *const *view_ops(arena *a, const module *m) {
+static const ps_op *const *view_ops(arena *a, const module *m) {
   const ps_op **ops = arena_alloc(a, (size_t)m->op_count, sizeof *ops);
   for (int i = 0; i < m->op_count; i++) ops[i] = view_op(a, m, &m->ops[i]);
   return ops;

@@ -8,7 +8,6 @@
 /* Views are made in `a`, and borrow from what they show. */
 ps_type view_type(const type *t);
 const ps_op *view_op(arena *a, const module *m, const op *o);
-const ps_op *const *view_ops(arena *a, const module *m);
 const ps_plan_view *view_plan(arena *a, const ps_plan *plan);
 
 #endif

@@ -52,7 +52,6 @@ void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sou
 
 /* run_rank.c */
 void run_rank(const launched_rank *self, void *setup);
-double run_clock(void);
 /* Where a micro-batch of the step, counted over all replicas, starts in the rows of an input. */
 uint64_t run_row(const run_setup *setup, int input, int64_t step, int64_t micro_batch);
 /* Fails where a callback has returned false. */

@@ -1,16 +1,10 @@
 /* One rank's run, from loading to the last file. */
 #include <stdlib.h>
-#include <time.h>
 
+#include "runtime/comm/waiting.h"
 #include "runtime/host_resources.h"
 #include "runtime/run.h"
 #include "runtime/run_cores.h"
-
-double run_clock(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 void run_obey(const rank_run *run, bool go_on) {
   if (!go_on) fail(run->arena->context, PS_ERROR_RUN, "the run was stopped by its caller");
@@ -131,10 +125,10 @@ static void announce(rank_run *run, int threads) {
 
 static void take_step(rank_run *run, int64_t step) {
   const ps_run_options *o = &run->setup->options;
-  double start = run_clock();
+  double start = monotonic_seconds();
   step_result result = interpreter_step(run->interpreter, step);
   if (run->outputs) deliver_outputs(run, step);
-  ps_run_step done = {step, result.has_loss, result.loss, run_clock() - start};
+  ps_run_step done = {step, result.has_loss, result.loss, monotonic_seconds() - start};
   if (run->trace) deliver_trace(run, step);
   if (run->view.rank || !o->on_step) return;
   group_at(run->self->world, "reporting the end", step, -1, -1);

@@ -1,6 +1,7 @@
 /* What ran, in Chrome's trace format: one complete event for each job, with a rank as a thread. */
 #include <inttypes.h>
 
+#include "runtime/comm/waiting.h"
 #include "runtime/run.h"
 
 typedef struct job_record {
@@ -40,9 +41,9 @@ void open_trace(rank_run *run) {
 
 /* Ranks on one host share a clock. Across hosts, the moment at which all leave a collective has to do. */
 void start_trace(rank_run *run) {
-  int64_t latest = (int64_t)(1e9 * run_clock());
+  int64_t latest = (int64_t)(1e9 * monotonic_seconds());
   link_maximum(&run->link, &latest, 1, "the start of the trace");
-  run->trace->origin = run->self->local_size == run->self->size ? 1e-9 * (double)latest : run_clock();
+  run->trace->origin = run->self->local_size == run->self->size ? 1e-9 * (double)latest : monotonic_seconds();
 }
 
 void keep_job_times(void *user, int64_t step, job done, job_times times) {

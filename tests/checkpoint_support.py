@@ -3,33 +3,30 @@
 import itertools
 import json
 import os
-import shutil
 import subprocess
 
 import numpy as np
-import pytest
 import xxhash
 from gpu_harness import stand_in
 from harness import PROGRAM, ROOT
+from mpi_harness import mpirun
 from safetensors.numpy import load_file, save_file
 
-THOROUGH = os.environ.get("PIPESPLIT_THOROUGH") == "1"
 FIXTURES = ROOT / "tests" / "checkpoint"
 MODEL = FIXTURES / "model.pir"
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
 
 def run_on(cli, transport, ranks, *arguments, status=0):
     """`pipesplit run`, with one process for each rank unless the transport is threads."""
     if transport == "threads":
         return cli("run", *arguments, status=status)
-    if not shutil.which("mpirun"):
-        pytest.skip("there is no mpirun")
     env = stand_in("nccl") if transport == "nccl" else dict(os.environ)
     env["ASAN_OPTIONS"] = "detect_leaks=0"  # Open MPI leaks
     flags = ["--transport", transport, "--device", "cuda" if transport == "nccl" else "cpu"]
-    command = list(map(str, [*MPIRUN, "-n", ranks, PROGRAM, "run", *arguments, *flags]))
-    done = subprocess.run(command, cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
+    command = list(map(str, [*mpirun(ranks), PROGRAM, "run", *arguments, *flags]))
+    done = subprocess.run(
+        command, cwd=cli.folder, env=env, capture_output=True, errors="replace", timeout=300
+    )
     assert done.returncode == status and "Sanitizer" not in done.stderr, done.stderr
     return done
 

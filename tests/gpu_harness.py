@@ -10,7 +10,6 @@ from harness import BUILD
 
 STAND_IN = BUILD / "stand-in"
 CHECKS = BUILD / "tests" / "gpu"
-THOROUGH = os.environ.get("PIPESPLIT_THOROUGH") == "1"
 
 
 def stand_in(module="cuda", **settings):

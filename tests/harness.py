@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("PIPESPLIT_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "pipesplit"
 SHARED = Path(os.environ.get("PIPESPLIT_SHARED", ROOT.parent / "shared"))
+THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
+SANITIZED = "PIPESPLIT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 
 
 def shared(name):

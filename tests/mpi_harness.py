@@ -10,7 +10,6 @@ import pytest
 from harness import BUILD
 
 CHECKS = BUILD / "tests" / "comm"
-THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
 # Beside other tests, an Open MPI that yields loses a time slice to them at each poll.
 MPIRUN += ["--mca", "mpi_yield_when_idle", "0"]

@@ -1,17 +1,12 @@
 """What the tests of the Python package and of packaging share."""
 
-import os
 import subprocess
 
 import pytest
-from harness import BUILD
-
-SANITIZED = "PIPESPLIT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+from harness import SANITIZED, THOROUGH
 
 unsanitized = pytest.mark.skipif(SANITIZED, reason="only a sanitized program can load a sanitized library")
-thorough = pytest.mark.skipif(
-    not os.environ.get("PIPESPLIT_THOROUGH"), reason="slow; set PIPESPLIT_THOROUGH=1"
-)
+thorough = pytest.mark.skipif(not THOROUGH, reason="slow; set PIPESPLIT_THOROUGH=1")
 
 
 def output_of(*command, timeout=3000, **options):

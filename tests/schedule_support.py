@@ -3,6 +3,19 @@
 import re
 from collections import namedtuple
 
+NAMES = [
+    "1f1b",
+    "fthenb",
+    "eager1f1b",
+    "interleaved",
+    "looped-bfs",
+    "zbh1",
+    "zbh2",
+    "zbvpp",
+    "zbv",
+    "dualpipev",
+    "auto",
+]
 LETTERS = {"forward": "F", "backward": "B", "backward_b": "I", "backward_w": "W"}
 UNIT_COSTS = {"forward": 1, "backward_b": 1, "backward_w": 1, "transfer": 0}
 UNIT_MEMORY = {"forward": 2, "backward_b": -1, "backward_w": -1}

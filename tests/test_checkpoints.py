@@ -11,8 +11,8 @@ import time
 
 import numpy as np
 import pytest
-from checkpoint_support import FIXTURES, MODEL, THOROUGH, index_of, newest, run_on, snapshot, tensors_of
-from harness import PROGRAM
+from checkpoint_support import FIXTURES, MODEL, index_of, newest, run_on, snapshot, tensors_of
+from harness import PROGRAM, THOROUGH
 from mpi_harness import run_ranks
 from safetensors.numpy import load_file, save_file
 

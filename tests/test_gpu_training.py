@@ -2,15 +2,15 @@
 
 import json
 import os
-import shutil
 import zlib
 from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_harness import STAND_IN, THOROUGH, execute, execute_ranks, stand_in
-from harness import BUILD, PROGRAM, ROOT, shared_files
+from gpu_harness import STAND_IN, execute, execute_ranks, stand_in
+from harness import BUILD, PROGRAM, ROOT, THOROUGH, shared_files
+from mpi_harness import mpirun
 from safetensors.numpy import load_file, save_file
 
 MODEL = [ROOT / "tests/gpu/model.pir", "--data", "random", "--micro-batches", 4, "--steps", 2]
@@ -117,21 +117,10 @@ def test_training_goes_wrong_without_event_waits(transport, unsplit):
     assert "the loss is" in first.stderr or (first.returncode == 0 and losses_of(first) != unsplit[0])
 
 
-@pytest.mark.skipif(not shutil.which("mpirun"), reason="no mpirun")
 def test_nccl_starts_under_mpirun(unsplit):
     env = stand_in("nccl")
     env["ASAN_OPTIONS"] = "detect_leaks=0"  # Open MPI leaks
-    command = [
-        "mpirun",
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "-n",
-        2,
-        PROGRAM,
-        "run",
-    ]
+    command = [*mpirun(2), PROGRAM, "run"]
     done = execute([*command, *MODEL, "--pp", 2, "--device", "cuda", "--transport", "nccl", "--json"], env)
     assert losses_of(done) == unsplit[0], done.stderr
 

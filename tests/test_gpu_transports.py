@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from gpu_harness import CHECKS, THOROUGH, execute, execute_ranks, stand_in
-from harness import BUILD
+from gpu_harness import CHECKS, execute, execute_ranks, stand_in
+from harness import BUILD, THOROUGH
 
 CHECK_GROUP = BUILD / "tests/comm/check_group"
 WAITS = {"threads": "cudaStreamWaitEvent", "nccl": "cudaStreamWaitEvent", "hccl": "aclrtStreamWaitEvent"}

@@ -4,7 +4,8 @@ import os
 import signal
 
 import pytest
-from mpi_harness import CHECKS, ENVIRONMENT, THOROUGH, finish, run_ranks, start, wait_until
+from harness import THOROUGH
+from mpi_harness import CHECKS, ENVIRONMENT, finish, run_ranks, start, wait_until
 
 TRANSPORTS = pytest.mark.parametrize("transport", ["threads", "mpi"])
 

@@ -10,17 +10,15 @@ import subprocess
 
 import pytest
 from checkpoint_support import FIXTURES, MODEL
-from harness import PROGRAM, ROOT
+from harness import ROOT, SANITIZED
 
 GPT = ROOT / "examples" / "gpt.pir"
 X = "%x = input : f32[2]\n"
-# A sanitizer reserves terabytes of addresses.
-IS_SANITIZED = any(name in PROGRAM.read_bytes() for name in (b"__asan_init", b"__tsan_init"))
-needs_cap = pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer cannot run under a memory cap")
+needs_cap = pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot run under a memory cap")
 
 
 def cap_memory():
-    if not IS_SANITIZED:
+    if not SANITIZED:
         resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
 

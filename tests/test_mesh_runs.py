@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 import pytest
-from checkpoint_support import THOROUGH, run_on
+from checkpoint_support import run_on
 from gpu_harness import stand_in
-from harness import ROOT, shared, shared_files
+from harness import ROOT, THOROUGH, shared, shared_files
 from random_programs import random_program
 from safetensors.numpy import load_file, save_file
 

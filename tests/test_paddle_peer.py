@@ -2,11 +2,10 @@
 
 import importlib.util
 import json
-import os
 import re
 
 import pytest
-from harness import PROGRAM, ROOT
+from harness import PROGRAM, ROOT, THOROUGH
 from paddle_support import assert_same_answer, layout_flags, our_answer
 
 paddle = pytest.importorskip("paddle.static") and pytest.importorskip("paddle")
@@ -16,7 +15,7 @@ import paddle_programs as programs  # noqa: E402
 from paddle_answers import answer_of, attributes, feed_for, plan_of, train  # noqa: E402
 from safetensors.numpy import load_file, save_file  # noqa: E402
 
-SEEDS = range(40 if os.environ.get("PIPESPLIT_THOROUGH") else 3)
+SEEDS = range(40 if THOROUGH else 3)
 MODELS = {"mlp": programs.mlp, "gpt": programs.gpt, "branching": programs.branching, "loop": programs.looping}
 MODELS |= {f"random{seed}": programs.random_model(seed) for seed in SEEDS}
 

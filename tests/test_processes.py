@@ -12,8 +12,8 @@ import time
 
 import numpy as np
 import pytest
-from harness import PROGRAM, shared_files
-from mpi_harness import MPIRUN, THOROUGH, finish, is_running, mpirun, need_mpi, run_ranks, start, wait_until
+from harness import PROGRAM, THOROUGH, shared_files
+from mpi_harness import MPIRUN, finish, is_running, mpirun, need_mpi, run_ranks, start, wait_until
 from safetensors.numpy import save_file
 
 RANKS = 3

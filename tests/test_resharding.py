@@ -4,7 +4,8 @@ import math
 import random
 
 import pytest
-from checkpoint_support import MODEL, THOROUGH, index_of, newest, run_on, tensors_of, write_scrambled
+from checkpoint_support import MODEL, index_of, newest, run_on, tensors_of, write_scrambled
+from harness import THOROUGH
 from safetensors.numpy import load_file
 
 METHODS = ["broadcast", "multi_group_broadcast", "send_recv", "grouped_send_recv"]

@@ -1,12 +1,12 @@
 """Splitting never changes the answer."""
 
-import os
 import random
 
 import pytest
+from harness import THOROUGH
 from random_programs import random_program
 
-SEEDS = range(300 if os.environ.get("PIPESPLIT_THOROUGH") else 16)
+SEEDS = range(300 if THOROUGH else 16)
 CHUNKS = {"1f1b": 1, "fthenb": 1, "eager1f1b": 1, "zbh1": 1, "zbh2": 1}
 CHUNKS |= {"interleaved": 2, "looped-bfs": 2, "zbvpp": 2, "zbv": 2, "dualpipev": 2}
 

@@ -7,21 +7,7 @@ import sys
 
 import pytest
 from harness import ROOT
-from schedule_support import layout
-
-NAMES = [
-    "1f1b",
-    "fthenb",
-    "eager1f1b",
-    "interleaved",
-    "looped-bfs",
-    "zbh1",
-    "zbh2",
-    "zbvpp",
-    "zbv",
-    "dualpipev",
-    "auto",
-]
+from schedule_support import NAMES, layout
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")

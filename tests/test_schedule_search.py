@@ -1,14 +1,11 @@
 """`--schedule auto`, against published results and proved optima."""
 
 import json
-import os
 
 import pytest
-from harness import shared
+from harness import THOROUGH, shared
 from schedule_solver import least_makespan, random_problem
 from schedule_support import UNIT_COSTS, UNIT_MEMORY, layout, replay, rows_of_plan
-
-THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
 
 # What least_makespan gives for random_problem(0), random_problem(1) and so on.
 OPTIMA = [

@@ -4,21 +4,8 @@ import json
 
 import pytest
 from harness import shared, shared_files
-from schedule_support import UNIT_COSTS, UNIT_MEMORY, layout, replay, rows_of_csv, rows_of_plan
+from schedule_support import NAMES, UNIT_COSTS, UNIT_MEMORY, layout, replay, rows_of_csv, rows_of_plan
 
-NAMES = [
-    "1f1b",
-    "fthenb",
-    "eager1f1b",
-    "interleaved",
-    "looped-bfs",
-    "zbh1",
-    "zbh2",
-    "zbvpp",
-    "zbv",
-    "dualpipev",
-    "auto",
-]
 UNEQUAL = {"forward": 5, "backward_b": 7, "backward_w": 3, "transfer": 1.5}
 
 

@@ -2,18 +2,14 @@
 #include "runtime/checkpoint/shard_writer.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "runtime/data/folder.h"
-
-static void close_file(void *file) { close(((output_file *)file)->descriptor); }
 
 static output_file *open_file(arena *a, const char *folder, const shard_file *listed, int flags) {
   output_file *file = arena_alloc(a, 1, sizeof *file);
   *file = (output_file){.arena = a, .path = path_join(a, folder, listed->name)};
-  file->descriptor = open(file->path, O_WRONLY | O_CLOEXEC | flags, 0666);
+  file->descriptor = keep_open(a, open(file->path, O_WRONLY | O_CLOEXEC | flags, 0666));
   if (file->descriptor < 0) fail_for_file(a->context, "write", file->path);
-  arena_defer(a, close_file, file);
   return file;
 }
 

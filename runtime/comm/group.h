@@ -35,6 +35,5 @@ void group_at(ps_group *group, const char *activity, int64_t step, int stage, in
 /* The store of ps_group_store. store_get waits for the key; its copy in `a` has a NUL after it. */
 void store_set(ps_store *store, const char *key, const void *value, size_t length);
 const char *store_get(ps_store *store, arena *a, const char *key, size_t *length);
-int64_t store_add(ps_store *store, const char *key, int64_t amount);
 
 #endif

@@ -89,13 +89,6 @@ static store_answer read_value(directory_meeting *m, arena *a, const char *name)
   return (store_answer){.outcome = STORE_DONE, .length = (size_t)length, .value = value};
 }
 
-static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
-
-static int keep_open(arena *a, int descriptor) {
-  if (descriptor >= 0) arena_defer(a, close_descriptor, (void *)(intptr_t)descriptor);
-  return descriptor;
-}
-
 /* The lock is only tried, so that a stopped rank that holds it cannot block the others past their deadline.
  */
 static store_answer add_to_value(directory_meeting *m, arena *parent, const char *name, int64_t amount) {

@@ -54,8 +54,8 @@ static store_answer get_key(ps_store *store, arena *a, char owner, const char *k
   return ask(store, a, &query, timeout);
 }
 
-static int64_t add_to_key(ps_store *store, arena *a, char owner, const char *key, int64_t amount) {
-  store_query query = query_for(store, STORE_ADD, owner, key);
+static int64_t add_to_key(ps_store *store, arena *a, const char *key, int64_t amount) {
+  store_query query = query_for(store, STORE_ADD, USER_KEY, key);
   query.amount = amount;
   return ask(store, a, &query, 0).sum;
 }
@@ -70,13 +70,6 @@ const char *store_get(ps_store *store, arena *a, const char *key, size_t *length
   store_answer answer = get_key(store, a, RUNTIME_KEY, key, 0);
   if (length) *length = answer.length;
   return answer.value;
-}
-
-int64_t store_add(ps_store *store, const char *key, int64_t amount) {
-  arena *scratch = arena_new(store->member->arena);
-  int64_t sum = add_to_key(store, scratch, RUNTIME_KEY, key, amount);
-  arena_free(scratch);
-  return sum;
 }
 
 ps_store *ps_group_store(ps_group *group) { return &group->member->store; }
@@ -106,7 +99,7 @@ ps_status ps_store_get(ps_store *store, const char *key, void *value, size_t cap
 ps_status ps_store_add(ps_store *store, const char *key, int64_t amount, int64_t *sum) {
   trap t;
   if (TRAP(store->member->context, &t)) {
-    int64_t result = add_to_key(store, &t.scratch, USER_KEY, key, amount);
+    int64_t result = add_to_key(store, &t.scratch, key, amount);
     if (sum) *sum = result;
   }
   return trap_close(&t);

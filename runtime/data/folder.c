@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -54,15 +53,6 @@ const char *path_parent(arena *a, const char *path) {
 bool has_ending(const char *text, const char *ending) {
   size_t length = strlen(text), tail = strlen(ending);
   return length >= tail && strcasecmp(text + length - tail, ending) == 0;
-}
-
-static void close_descriptor(void *descriptor) { close((int)(intptr_t)descriptor); }
-
-int open_to_read(arena *a, const char *path) {
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_for_file(a->context, "read", path);
-  arena_defer(a, close_descriptor, (void *)(intptr_t)descriptor);
-  return descriptor;
 }
 
 void sync_path(arena *a, const char *path) {

@@ -19,8 +19,6 @@ bool is_plain_file_name(const char *name);
 /* In any letter case. */
 bool has_ending(const char *text, const char *ending);
 
-/* A descriptor of a file or folder, open until `a` is freed. */
-int open_to_read(arena *a, const char *path);
 /* Returns once the file, or the folder's list of names, is on the disk. */
 void sync_path(arena *a, const char *path);
 /* As output_open, but it refuses the file if its disk has no room for `bytes`. */

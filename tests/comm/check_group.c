@@ -87,7 +87,9 @@ static void wait_for_a_slow_rank(const launched_rank *self, void *buffer) {
 /* Prints its process id once all are there, for a test to send signals to. */
 static void idle(const launched_rank *self) {
   ps_store *store = ps_group_store(self->world);
-  if (store_add(store, "here", 1) == self->size) store_set(store, "all here", "", 0);
+  int64_t here;
+  rank_ok(self, ps_store_add(store, "here", 1, &here));
+  if (here == self->size) store_set(store, "all here", "", 0);
   store_get(store, self->arena, "all here", NULL);
   printf("%ld\n", (long)getpid());
   fflush(stdout);
