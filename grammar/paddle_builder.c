@@ -201,11 +201,23 @@ static void append_op(paddle_builder *b) {
   start_op(s);
 }
 
+static void set_storage_apart(arena *store, paddle_scope *s) {
+  attr *found = arena_grow(store, NULL, 0, sizeof *found);
+  for (int i = 0; i < s->attr_count; i++) {
+    if (!paddle_describes_storage(s->attrs[i].key)) continue;
+    found = arena_grow(store, found, (size_t)s->details.storage_count, sizeof *found);
+    found[s->details.storage_count++] = s->attrs[i];
+  }
+  s->details.storage = found;
+}
+
 void builder_finish_op(paddle_builder *b) {
+  enum { MANY_ATTRS = 32 };
   paddle_scope *s = b->scope;
   const paddle_op *details = &s->details;
+  if (s->attr_count > MANY_ATTRS) set_storage_apart(b->store, s);
   if (details->form != PADDLE_PLAIN || details->region_count || details->bare_name ||
-      details->no_attributes || details->id || details->lists)
+      details->no_attributes || details->id || details->lists || details->storage)
     s->header.extra = arena_copy(b->store, details, 1, sizeof *details);
   s->header.origin = s->origins++;
   append_op(b);

@@ -16,20 +16,35 @@ static bool says_persistable(const char *key) {
   return key[0] == 'p' && key[1] == 'e' && strcmp(key, "persistable") == 0;
 }
 
+bool paddle_describes_storage(const char *key) {
+  return says_persistable(key) || strcmp(key, "place") == 0 || strcmp(key, "parameter_name") == 0;
+}
+
+/* The value's op, with at least the attributes that describe storage. */
+static op storage_of(const module *m, int v) {
+  op o = *value_op(m, v);
+  const paddle_op *details = paddle_details(&o);
+  if (!details->storage) return o;
+  o.attrs = details->storage;
+  o.attr_count = (uint16_t)details->storage_count;
+  return o;
+}
+
 static bool persists(const module *m, int v) {
-  const op *o = value_op(m, v);
-  int result = v - o->first_result;
-  for (int i = 0; i < o->attr_count; i++) {
-    const attr *flag = says_persistable(o->attrs[i].key) ? &o->attrs[i] : NULL;
+  op o = storage_of(m, v);
+  int result = v - o.first_result;
+  for (int i = 0; i < o.attr_count; i++) {
+    const attr *flag = says_persistable(o.attrs[i].key) ? &o.attrs[i] : NULL;
     if (flag && flag->kind == ATTR_LIST) flag = result < flag->count ? &flag->items[result] : NULL;
     if (flag) return (flag->kind == ATTR_BOOL || flag->kind == ATTR_INT) && flag->integer;
   }
-  return (o->traits & TRAIT_NAMED) && op_attr(o, "parameter_name");
+  return (o.traits & TRAIT_NAMED) && op_attr(&o, "parameter_name");
 }
 
 /* Where the value's op names no place, it is the executor's, which Paddle spells "undefined". */
 static attr place_of(const module *m, int v) {
-  const attr *stated = op_attr(value_op(m, v), "place");
+  op maker = storage_of(m, v);
+  const attr *stated = op_attr(&maker, "place");
   if (stated) return *stated;
   bool typed = ((const paddle_format *)m->extra)->typed_numbers;
   return (attr){.key = "place",

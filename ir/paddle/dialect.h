@@ -52,11 +52,16 @@ typedef struct paddle_region {
   bool after_else;
 } paddle_region;
 
+/* Whether the attribute says where its op's results live, or for how long. */
+bool paddle_describes_storage(const char *key);
+
 /* An op's `extra`; all zero where it has none. */
 typedef struct paddle_op {
   paddle_form form;
-  int captures; /* how many of its last arguments are not operands */
-  int position; /* of a capture, among the arguments of the op that owns its block */
+  int captures;        /* how many of its last arguments are not operands */
+  int position;        /* of a capture, among the arguments of the op that owns its block */
+  const attr *storage; /* of an op with many attributes: the few that each of its results is asked for */
+  int storage_count;
   const paddle_region *regions;
   int region_count;
   bool hides_message; /* a region holds a send or a receive */

@@ -21,6 +21,7 @@ typedef struct sharder {
   grid_line line;
   forms *forms;
   int *map;
+  bool has_warned; /* of a dist_reshape; to quote a line takes a pass over the text */
 } sharder;
 
 type local_type(const type *whole, int spread, int ranks) {
@@ -136,7 +137,7 @@ static int64_t count_on(const type *whole, int spread, int ranks, int rank) {
   return type_count(&local);
 }
 
-static void place_dist_reshape(const sharder *s, const op *o) {
+static void place_dist_reshape(sharder *s, const op *o) {
   int x = op_args(s->m, o)[0], to = stated_spread(s, o), ranks = s->line.ranks;
   int from = s->forms[x].spread == SPREAD_PARTIAL ? SPREAD_WHOLE : s->forms[x].spread;
   const type *before = value_type(s->m, x), *after = result_type(s->m, o, 0);
@@ -150,11 +151,12 @@ static void place_dist_reshape(const sharder *s, const op *o) {
               describe_type(s->scratch, before), count_on(after, to, ranks, rank),
               describe_type(s->scratch, after));
   bool same_cuts = from < 0 || to < 0 || type_extent(before, 0, from) == type_extent(after, 0, to);
-  if (!same_cuts)
+  if (!same_cuts && !s->has_warned)
     notify(
         s->scratch->context, PS_WARNING, op_location(s->m, o),
         "dist_reshape: the shards are cut at other places than the argument's, so the order of the elements "
-        "depends on --tp");
+        "depends on --tp; only the first such op is named");
+  s->has_warned |= !same_cuts;
   bool repacks = !same_cuts && is_padded(s, x, from);
   int local = form_of(s, o, x, from);
   reshape_locally(s, o, repacks ? add_packing(s, o, OP_PACK_SHARD, x, local, from) : local, to);
@@ -245,7 +247,7 @@ static void place_by_rule(const sharder *s, const op *o) {
   if (late_bias) add_bias(s, o);
 }
 
-static void place_op(const sharder *s, const op *o) {
+static void place_op(sharder *s, const op *o) {
   if (o->kind == OP_PARAM && stated_spread(s, o) >= 0)
     divide_parameter(s, o, stated_spread(s, o));
   else if (o->kind == OP_RESHARD)
@@ -284,7 +286,8 @@ module *shard(arena *store, const module *m, const ps_layout *layout) {
                module_derive(store, m),
                layout_line(layout, AXIS_TP),
                arena_alloc(scratch, (size_t)m->value_count, sizeof *s.forms),
-               arena_ints(scratch, (size_t)m->value_count, NO_VALUE)};
+               arena_ints(scratch, (size_t)m->value_count, NO_VALUE),
+               false};
   for (int i = 0; i < m->op_count; i++) place_op(&s, &m->ops[i]);
   arena_free(scratch);
   return s.out;

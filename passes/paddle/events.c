@@ -27,21 +27,33 @@ static const char *record(arena *store, op *o, const char *name) {
   return name;
 }
 
-static void wait_for(arena *store, op *o, const char *event) {
+typedef struct event_list {
+  name_map listed;
+  attr *items;
+} event_list;
+
+static void list_event(event_list *list, attr event) {
+  int count = (int)list->listed.count;
+  if (event.kind != ATTR_STRING || name_map_add(&list->listed, event.string, count) != count) return;
+  list->items = arena_grow(list->listed.arena, list->items, (size_t)count, sizeof event);
+  list->items[count] = event;
+}
+
+/* Adds to the events that the op waits for already. */
+static void wait_for(arena *store, op *o, const event_list *added) {
   const attr *earlier = op_attr(o, "events_to_wait");
-  attr *events = arena_alloc(store, earlier ? (size_t)earlier->count + 1 : 1, sizeof *events);
-  int count = 0;
-  for (int i = 0; earlier && i < earlier->count; i++)
-    if (earlier->items[i].kind == ATTR_STRING && strcmp(earlier->items[i].string, event) != 0)
-      events[count++] = earlier->items[i];
-  events[count++] = attr_string(NULL, event);
-  op_set_attr(store, o, (attr){.key = "events_to_wait", .kind = ATTR_LIST, .count = count, .items = events});
+  event_list all = {.listed.arena = added->listed.arena};
+  for (int i = 0; earlier && i < earlier->count; i++) list_event(&all, earlier->items[i]);
+  for (size_t i = 0; i < added->listed.count; i++) list_event(&all, added->items[i]);
+  const attr *events = arena_copy(store, all.items, all.listed.count, sizeof *events);
+  op_set_attr(store, o, (attr){"events_to_wait", ATTR_LIST, (int)all.listed.count, {.items = events}, NULL});
 }
 
 static void add_waits(arena *a, const sub_program *program, const name_map *names, const maker *makers) {
   module *m = program->body;
   bool *seen = arena_alloc(a, (size_t)m->value_count, sizeof *seen);
   for (op *user = m->ops; user < m->ops + m->op_count; user++) {
+    event_list events = {.listed.arena = a};
     for (int k = 0; k < user->arg_count; k++) {
       int v = op_args(m, user)[k];
       if (v == NO_VALUE || seen[v] || !(value_op(m, v)->traits & TRAIT_TAKES)) continue;
@@ -49,8 +61,9 @@ static void add_waits(arena *a, const sub_program *program, const name_map *name
       const char *name = m->dialect->shared_name(m, value_op(m, v));
       int made = name_map_get(names, name);
       if (made >= 0 && needs_event(makers[made], program, user))
-        wait_for(m->store, user, record(m->store, makers[made].op, name));
+        list_event(&events, attr_string(NULL, record(m->store, makers[made].op, name)));
     }
+    if (events.items) wait_for(m->store, user, &events);
   }
 }
 

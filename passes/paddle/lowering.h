@@ -12,7 +12,8 @@ typedef struct lowered {
   int value;             /* in the new module; or NO_VALUE */
   const double *numbers; /* of a constant: one for all elements, or one for each */
   int number_count;
-  struct lowered **items; /* of a vector of tensors */
+  const struct listing *listed; /* the latest tensor that was made of several numbers; or NULL */
+  struct lowered **items;       /* of a vector of tensors */
   int item_count;
   const char *storage; /* the name of a buffer that persists; it is declared at its first use */
   bool starts_at_zero; /* that buffer is state, and is not loaded with the weights */

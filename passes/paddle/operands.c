@@ -121,11 +121,21 @@ static int declare(lowering *l, const lowered *x) {
   return build_value(l->out, header, NULL, 0, x->storage, plain(l, x->type));
 }
 
-static int list_numbers(lowering *l, const lowered *x) {
+typedef struct listing {
+  int stage, role, value;
+} listing;
+
+/* It takes an op for each number, so the ops of one stage and role share the result. */
+static int list_numbers(lowering *l, lowered *x) {
+  if (x->listed && x->listed->stage == l->place.stage && x->listed->role == l->place.role)
+    return x->listed->value;
   int *parts = arena_ints(l->scratch, (size_t)x->number_count, NO_VALUE);
   for (int i = 0; i < x->number_count; i++)
     parts[i] = emit_filled(l, &(type){.dtype = x->type->dtype, .rank = 1, .dims = {1}}, x->numbers[i]);
-  return emit_reshape(l, emit_concat(l, parts, x->number_count, 0), x->type);
+  listing made = {l->place.stage, l->place.role,
+                  emit_reshape(l, emit_concat(l, parts, x->number_count, 0), x->type)};
+  x->listed = arena_copy(l->scratch, &made, 1, sizeof made);
+  return made.value;
 }
 
 int as_tensor(lowering *l, lowered *x) {

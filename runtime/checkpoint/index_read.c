@@ -15,6 +15,7 @@ typedef struct index_reader {
   const json_document *document;
   checkpoint *result;
   name_map file_numbers;
+  const sharded_tensor **latest_in_file;
 } index_reader;
 
 const sharded_tensor *checkpoint_tensor(const checkpoint *c, const char *name) {
@@ -58,10 +59,25 @@ static shard read_shard(const index_reader *r, const cJSON *entry, const sharded
   if (read_numbers(d, entry, "offset", s.part.offset) != whole.rank || s.part.rank != whole.rank ||
       !box_intersect(&whole, &s.part, &shared) || !box_equal(&shared, &s.part))
     json_fail(d, entry, "this shard is empty, or does not lie within %.200s", t->name);
-  for (int i = 0; i < t->shard_count; i++)
-    if (t->shards[i].file == s.file || box_intersect(&t->shards[i].part, &s.part, &shared))
-      json_fail(d, entry, "this shard of %.200s overlaps another, or shares its file", t->name);
+  if (r->latest_in_file[s.file] == t)
+    json_fail(d, entry, "this shard of %.200s overlaps another, or shares its file", t->name);
+  r->latest_in_file[s.file] = t;
   return s;
+}
+
+static uint64_t hash_of_cut(int axis, int64_t position) {
+  int64_t cut[] = {axis, position};
+  uint64_t hash = name_hash((const char *)cut, sizeof cut);
+  return (hash ^ hash >> 29) * UINT64_C(0xbf58476d1ce4e5b9) ^ hash >> 32;
+}
+
+/* The box's volume, if each axis is stretched at random between every two positions. Shards that cover each
+ * element once add up to the whole, and others all but never do; so no two shards need be compared. */
+static uint64_t stretched_volume(const box *b) {
+  uint64_t volume = 1;
+  for (int i = 0; i < b->rank; i++)
+    volume *= hash_of_cut(i, b->offset[i] + b->shape[i]) - hash_of_cut(i, b->offset[i]);
+  return volume;
 }
 
 static void read_shards(const index_reader *r, const cJSON *entry, sharded_tensor *t) {
@@ -70,13 +86,17 @@ static void read_shards(const index_reader *r, const cJSON *entry, sharded_tenso
   int count = cJSON_GetArraySize(list);
   if (count > MAX_SHARDS) json_fail(d, list, "a tensor has at most %d shards", MAX_SHARDS);
   t->shards = arena_alloc(r->arena, (size_t)count, sizeof *t->shards);
-  int64_t missing = type_count(&t->whole);
+  box whole = box_whole(&t->whole);
+  int64_t missing = box_count(&whole);
+  uint64_t uncovered = stretched_volume(&whole);
   for (const cJSON *item = list->child; item; item = item->next) {
     t->shards[t->shard_count] = read_shard(r, item, t);
-    missing -= box_count(&t->shards[t->shard_count++].part);
+    missing -= box_count(&t->shards[t->shard_count].part);
+    uncovered -= stretched_volume(&t->shards[t->shard_count++].part);
   }
-  if (missing)
+  if (missing > 0)
     json_fail(d, list, "the shards of %.200s leave out %" PRId64 " of its elements", t->name, missing);
+  if (missing || uncovered) json_fail(d, list, "a shard of %.200s overlaps another", t->name);
 }
 
 static void read_tensor(const index_reader *r, const cJSON *entry, sharded_tensor *t) {
@@ -109,6 +129,7 @@ static void read_lists(index_reader *r) {
     c->files[c->file_count++] = (shard_file){.name = arena_format(r->arena, "%s", item->string),
                                              .bytes = json_int(d, json_need(d, item, "bytes"), 0, INT64_MAX)};
   }
+  r->latest_in_file = arena_alloc(d->arena, (size_t)c->file_count, sizeof *r->latest_in_file);
   list = need_object(d, "tensors");
   c->tensors = arena_alloc(r->arena, (size_t)cJSON_GetArraySize(list), sizeof *c->tensors);
   for (const cJSON *item = list->child; item; item = item->next, c->tensor_count++) {
@@ -170,7 +191,7 @@ const checkpoint *checkpoint_read(arena *a, const char *folder) {
   c->by_name.arena = a;
   c->step = json_int(d, json_need(d, d->root, "step"), 0, INT64_MAX);
   c->seed = read_digits(d, json_need(d, d->root, "seed"), 10);
-  read_lists(&(index_reader){a, d, c, {.arena = scratch}});
+  read_lists(&(index_reader){a, d, c, {.arena = scratch}, NULL});
   const cJSON *sum = json_need(d, d->root, "checksum");
   if (read_digits(d, sum, 16) != checkpoint_checksum(scratch, c))
     json_fail(d, sum, "this index has been altered: its contents do not match its checksum");
