@@ -2,30 +2,56 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "grammar/paddle.h"
 #include "grammar/program_reader.h"
 #include "ir/file.h"
 
-/* Parsing as far as the limit would take seconds and gigabytes. In both text syntaxes an op has a line, which
- * starts with a name or a bracket. */
-static void refuse_too_many_ops(ps_context *context, const source *text) {
-  if (text->length / 2 < MAX_OPS) return;
-  const char *at = text->text, *end = at + text->length;
-  for (int line = 1, ops = 0;; line++, at++) {
-    const char *start = at;
-    while (*at == ' ' || *at == '\t') at++;
-    ops += *at == '%' || *at == '(' || isalpha((unsigned char)*at);
-    if (ops > MAX_OPS)
-      fail_at(context, (location){&(source){text->name, NULL, 0}, line, (int)(at - start) + 1},
+/* Parsing as far as the limit of ops would take seconds and gigabytes, so they are counted first. In both
+ * text syntaxes an op has a line, which starts with a name or a bracket. */
+typedef struct op_count {
+  source file;
+  int ops, lines;
+  bool line_has_begun;
+} op_count;
+
+enum { LEAST_BYTES_PAST_LIMIT = 2 * MAX_OPS, PIECE_BYTES = 1 << 17 };
+
+static void count_ops(ps_context *context, op_count *count, const char *at, const char *end) {
+  for (; at < end; at++) {
+    if (!count->line_has_begun && (*at == ' ' || *at == '\t')) continue;
+    count->ops += !count->line_has_begun && (*at == '%' || *at == '(' || isalpha((unsigned char)*at));
+    if (count->ops > MAX_OPS)
+      fail_at(context, (location){&count->file, count->lines + 1, 1},
               "the program is past the limit of %d ops", MAX_OPS);
     at = memchr(at, '\n', (size_t)(end - at));
+    count->line_has_begun = !at;
     if (!at) return;
+    count->lines++;
   }
 }
 
+const source *read_program_text(arena *a, const char *path) {
+  struct stat status;
+  if (stat(path, &status) == 0 && status.st_size >= LEAST_BYTES_PAST_LIMIT &&
+      status.st_size <= MAX_TEXT_BYTES) {
+    arena *scratch = arena_new(a);
+    op_count count = {.file.name = path};
+    char *piece = arena_resize(scratch, NULL, 0, PIECE_BYTES);
+    int descriptor = open_to_read(scratch, path);
+    /* A NUL means UTF-16, which is counted once it is converted, or no text at all. */
+    for (ssize_t got; (got = read(descriptor, piece, PIECE_BYTES)) > 0 && !memchr(piece, 0, (size_t)got);)
+      count_ops(a->context, &count, piece, piece + got);
+    arena_free(scratch);
+  }
+  return source_read(a, path);
+}
+
 module *read_program(arena *store, const source *text) {
-  refuse_too_many_ops(store->context, text);
+  if (text->length >= LEAST_BYTES_PAST_LIMIT)
+    count_ops(store->context, &(op_count){.file.name = text->name}, text->text, text->text + text->length);
   paddle_dump dump = paddle_find_dump(store->context, text);
   if (dump.syntax == NOT_PADDLE) return read_native_program(store, text);
   return (dump.syntax == PADDLE_TEXT ? read_paddle_text : read_paddle_json)(store, text, dump);
@@ -42,7 +68,7 @@ ps_status ps_module_read(ps_context *context, const char *path, ps_module **resu
   *result = NULL;
   if (TRAP(context, &t)) {
     arena *store = arena_new(&t.scratch);
-    *result = hand_over(store, source_read(store, path));
+    *result = hand_over(store, read_program_text(store, path));
   }
   return trap_close(&t);
 }

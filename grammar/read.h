@@ -6,5 +6,7 @@
 
 /* Tells the syntax by content. The module lives in `store`, as `text` must. */
 module *read_program(arena *store, const source *text);
+/* As source_read, but a file with too many ops is refused without being held in memory. */
+const source *read_program_text(arena *a, const char *path);
 
 #endif

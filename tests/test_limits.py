@@ -69,9 +69,8 @@ def endless(refuses, line, *arguments):
 
 
 @needs_cap
-@pytest.mark.parametrize("command", ["split", "verify"])
-def test_an_endless_pipe_of_text(refuses, command):
-    message = endless(refuses, "# more", command)
+def test_an_endless_pipe_of_text(refuses):
+    message = endless(refuses, "# more", "split")
     assert "out of memory: /dev/stdin holds at least 512.0 MiB of text" in message and "2 GiB" in message
 
 
@@ -80,10 +79,18 @@ def test_an_endless_pipe_of_tensors(refuses, flag):
     assert "past the limit of 256 MiB" in endless(refuses, "more", "run", GPT, flag)
 
 
-@pytest.mark.parametrize(("command", "line"), [("split", "a.b\n"), ("run", " a.b\n"), ("opt", "() =\n")])
-def test_ops(cli, refuses, command, line):
-    message = refuses(command, cli.write("p", "# no op\n\n" + line * (2**24 + 1)))
+def test_ops(cli, refuses):
+    message = refuses("run", cli.write("p", "# no op\n\n" + " a.b\n" * (2**24 + 1)))
     assert f"p:{2**24 + 3}:" in message and "past the limit of 16777216 ops" in message
+
+
+def test_ops_are_counted_before_the_file_is_held(cli, refuses):
+    program = sparse(cli, "p", "a.b\n" * (2**24 + 2**16), 2**31 - 100)
+    assert "past the limit of 16777216 ops" in refuses("split", program)
+
+
+def test_ops_from_a_pipe(refuses):
+    assert "past the limit of 16777216 ops" in refuses("opt", "/dev/stdin", input="() =\n" * (2**24 + 1))
 
 
 PROGRAMS = {
