@@ -12,6 +12,7 @@ enum {
   LIBRARY_BLOCK = 512,
   ITEM_TERMS = 1 << 18,    /* fewer multiplications are not worth a thread */
   ROWS_WORTH_A_COPY = 128, /* of b, which each block of rows packs for itself */
+  SMALL_B = 1 << 17,       /* elements; it stays in cache, so a quarter of those rows is worth a copy */
 };
 
 typedef struct product_settings {
@@ -71,11 +72,13 @@ static product_method method_of(const product_settings *s) {
 }
 
 /* Our own products give the same bits however they are cut, and each cut costs a copy of one operand. So
- * there is a block for each thread, and no more. */
+ * there is a block for each thread, and no more. Cuts between rows come first: the kernels before and after
+ * share their work by rows too, so each thread then finds its part in its own cache. */
 static void cut_for_threads(product_settings *s, int threads) {
   double terms = (double)s->rows * (double)s->columns * (double)s->inner;
   int64_t blocks = s->stack.count >= threads ? 1 : (int64_t)fmin(threads, ceil(terms / ITEM_TERMS));
-  int64_t down = smaller(blocks, divide_up(s->rows, ROWS_WORTH_A_COPY));
+  int64_t least_rows = s->inner * s->columns <= SMALL_B ? ROWS_WORTH_A_COPY / 4 : ROWS_WORTH_A_COPY;
+  int64_t down = smaller(blocks, divide_up(s->rows, least_rows));
   while (blocks % down) down--;
   s->down = (pieces){s->rows, round_up(divide_up(s->rows, down), 4)};
   s->across = (pieces){s->columns, round_up(divide_up(s->columns, blocks / down), 64)};
