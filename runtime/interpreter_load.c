@@ -27,8 +27,9 @@ typedef struct loader {
   const module *m;
   const slot *slots;
   routine *routine;
-  int *arriving; /* for each value, the pigeonhole to await before it is read; or NO_INDEX */
-  int *leaving;  /* likewise, before it is written */
+  int *arriving;    /* for each value, the pigeonhole to await before it is read; or NO_INDEX */
+  int *leaving;     /* likewise, before it is written; its earlier sends follow in `sent_before` */
+  int *sent_before; /* for each send's pigeonhole */
 } loader;
 
 static const char *shared_name(const module *m, const op *o) { return m->dialect->shared_name(m, o); }
@@ -142,6 +143,7 @@ static void add_message(loader *l, const op *o, int pigeonhole) {
   made->what = arena_format(it->arena, "%%%s (%s)", address.tag ? address.tag : l->m->values[v].name,
                             describe_type(l->scratch, t));
   add_whole_op(l, INSTRUCTION_POST, o, pigeonhole)->message = made;
+  if (sends) l->sent_before[pigeonhole] = l->leaving[v];
   (sends ? l->leaving : l->arriving)[v] = pigeonhole;
   if (!sends) return;
   routine *r = l->routine;
@@ -151,13 +153,8 @@ static void add_message(loader *l, const op *o, int pigeonhole) {
 
 /* A value may have been sent more than once. */
 static void await_sends_of(loader *l, int v) {
-  if (l->leaving[v] == NO_INDEX) return;
-  l->leaving[v] = NO_INDEX;
-  for (int i = 0; i < l->routine->instruction_count; i++) {
-    const instruction *earlier = &l->routine->instructions[i];
-    if (earlier->kind == INSTRUCTION_POST && earlier->op->arg_count && op_args(l->m, earlier->op)[0] == v)
-      add_instruction(l, INSTRUCTION_AWAIT, NULL, earlier->index);
-  }
+  for (; l->leaving[v] != NO_INDEX; l->leaving[v] = l->sent_before[l->leaving[v]])
+    add_instruction(l, INSTRUCTION_AWAIT, NULL, l->leaving[v]);
 }
 
 static void add_outputs(loader *l, const op *o) {
@@ -327,6 +324,7 @@ interpreter *interpreter_load(arena *a, const interpreter_options *options) {
               .peers = arena_alloc(scratch, options->group ? (size_t)ps_group_size(options->group) : 0,
                                    sizeof(bool))};
   for (int p = 0; p < rank->program_count; p++) survey_program(&l, p);
+  l.sent_before = arena_ints(scratch, (size_t)it->pigeonhole_count, NO_INDEX);
   for (int p = 0; p < rank->program_count; p++) translate_program(&l, p);
   it->written_in = arena_alloc(a, (size_t)it->states.count, sizeof *it->written_in);
   start_device(&l);
