@@ -1,5 +1,6 @@
 #include "ir/json.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -68,16 +69,46 @@ static void refuse_repeated_keys(const json_document *document, const cJSON *ite
 
 static void delete_tree(void *root) { cJSON_Delete(root); }
 
+static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+
+/* cJSON says only where it stopped: at the fault, or one past it where it wanted a key. */
+static const char *describe_fault(arena *a, const source *text, size_t offset) {
+  int depth = 0;
+  char before = '\0';
+  for (size_t i = 0; i < text->length; i++) {
+    char c = text->text[i];
+    if (is_blank(c) || c == '-') continue;
+    if (c == '"')
+      for (i++; i < text->length && text->text[i] != '"'; i++) i += text->text[i] == '\\';
+    if (i >= text->length) return "a string is not closed, so the file may be cut short";
+    depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    if (depth > CJSON_NESTING_LIMIT) return arena_format(a, "it is nested over %d deep", CJSON_NESTING_LIMIT);
+    if (before == ',' && (c == ']' || c == '}')) return "remove the comma before the closing bracket";
+    if (c == '/' || c == '#') return "it cannot hold comments";
+    if (c == '`') return "remove the Markdown fence";
+    if (c == '\'' || c == '\xe2') return "strings go in plain double quotes (\")";
+    if (c == 'N' || c == 'I') return "it has no NaN, Infinity or None; give a number, or null";
+    if (i >= offset && i + 1 < text->length) return "check the commas, colons and quotes here";
+    before = c;
+  }
+  return !before     ? "the file is empty"
+         : depth > 0 ? "the file is cut short"
+                     : "check the commas, colons and quotes here";
+}
+
 const json_document *json_parse(arena *a, const source *text) {
   json_document *document = arena_alloc(a, 1, sizeof *document);
   const char *end = text->text;
+  errno = 0;
   cJSON *root = cJSON_ParseWithLengthOpts(text->text, text->length, &end, false);
   size_t offset = end ? (size_t)(end - text->text) : 0;
+  if (!root && errno == ENOMEM)
+    fail(a->context, PS_ERROR_MEMORY, "out of memory: the JSON of %s does not fit", text->name);
   if (!root)
-    fail_at(a->context, location_of_offset(text, offset),
-            "this is not valid JSON; the file may be cut short, or nested over %d deep", CJSON_NESTING_LIMIT);
+    fail_at(a->context, location_of_offset(text, offset), "this is not valid JSON: %s",
+            describe_fault(a, text, offset));
   arena_defer(a, delete_tree, root);
-  while (offset < text->length && text->text[offset] && strchr(" \t\r\n", text->text[offset])) offset++;
+  while (offset < text->length && is_blank(text->text[offset])) offset++;
   if (offset < text->length)
     fail_at(a->context, location_of_offset(text, offset), "there is more text after the JSON; remove it");
   *document = (json_document){a, text, root};

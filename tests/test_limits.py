@@ -193,6 +193,15 @@ def test_costs(cli, refuses, text, limit):
     assert limit in refuses("schedule", "--costs", cli.write("costs", text))
 
 
+@needs_cap
+def test_json_that_does_not_fit_in_memory(cli):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (10**8, 10**8))
+
+    cli.write("costs", "[" + "1," * 2 * 10**6 + "1]")
+    assert "out of memory: the JSON of costs" in cli.refuses("schedule", "--costs", "costs", preexec_fn=cap)
+
+
 @pytest.mark.parametrize("cell", ["4096F0", "0F65536", "32F65535"])
 def test_written_schedules(cli, refuses, cell):
     message = refuses("schedule", "--schedule", cli.write("s.csv", cell))

@@ -106,3 +106,24 @@ def test_json_saved_on_windows(cli, encoding):
         text = json.dumps(json.loads((cli.folder / name).read_text()), indent="\t")
         cli.write(name, text.replace("\n", "\r\n").encode(encoding))
     assert results() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"forward": 1,\n}', "remove the comma"),
+        ('{"forward": [1, 2, ]}', "remove the comma"),
+        ('// costs\n{"forward": 1}', "cannot hold comments"),
+        ('{"a/#N": 1, # costs\n"forward": 1}', "cannot hold comments"),
+        ('```json\n{"forward": 1}\n```', "Markdown fence"),
+        ("{'forward': 1}", "plain double quotes"),
+        ("{“forward”: 1}", "plain double quotes"),
+        ('{"forward": -Infinity}', "no NaN, Infinity"),
+        ('{"forward": 1 "backward_b": 1}', "check the commas"),
+        ('{"forward": [1, 2', "cut short"),
+        ('{"forw', "cut short"),
+        (" \n", "the file is empty"),
+    ],
+)
+def test_faulty_json_has_its_cause_named(cli, text, cause):
+    assert cause in cli.refuses("schedule", "--costs", cli.write("costs", text))
