@@ -59,6 +59,8 @@ static const char *copy_name(program_reader *r, token t, int skipped) {
 }
 
 void reader_add_result(program_reader *r, token name) {
+  if (r->result_count == MAX_RESULTS)
+    reader_fail(r, name, "this op is past the limit of %d results", MAX_RESULTS);
   size_t count = (size_t)r->result_count;
   r->names = arena_grow(r->line_memory, r->names, count, sizeof *r->names);
   r->result_tokens = arena_grow(r->line_memory, r->result_tokens, count, sizeof *r->result_tokens);

@@ -95,6 +95,7 @@ def test_ops_from_a_pipe(refuses):
 
 PROGRAMS = {
     "results": (f"{listed('%r{}', 2**16)} = my.op : {listed('f32[1]', 2**16)}", "65535 results"),
+    "results, before the line ends": ("%r, " * 2**16 + "?", "65535 results"),
     "attributes": (f"my.op {{{listed('k{} = 1', 2**16)}}}", "65535 attributes"),
     "a value's name": (f"%{'n' * 1025} = input : f32[1]", "1024 characters"),
     "an op's name": (f"a.{'n' * 1023}", "1024 characters"),
@@ -235,3 +236,14 @@ def test_the_shards_of_a_tensor(cli, refuses):
     tensor["shards"] = tensor["shards"][:1] * (2**14 + 1)
     cli.write("c/index.json", index)
     assert "at most 16384 shards" in refuses("run", MODEL, "--resume", "c")
+
+
+def test_messages_of_per_rank_plans(cli, refuses):
+    program = cli.write("p", X + "send(%x) {to = 1}\n" * (2**12 + 1))
+    message = refuses("split", program, "--stage", 0, "--pp", 2, "--micro-batches", 2**13)
+    assert "limit of 33554432 messages" in message
+
+
+def test_the_header_of_safetensors(cli, refuses):
+    weights = sparse(cli, "w", struct.pack("<Q", 10**8 + 1) + b"{", 2 * 10**8)
+    assert "limit of 100 MB" in refuses("run", GPT, "--weights", weights)

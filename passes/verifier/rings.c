@@ -56,8 +56,6 @@ static int number_ring(matcher *m, message_site site) {
 static void add_message(matcher *m, message_site site, int number) {
   ring_traffic *t = &m->traffic;
   ring *r = &m->rings[number];
-  if (t->count == MAX_MESSAGES)
-    fail(m->a->context, PS_ERROR_INPUT, "the plan is past the limit of %d messages a step", MAX_MESSAGES);
   t->items = arena_grow(m->a, t->items, (size_t)t->count, sizeof *t->items);
   t->items[t->count] = (ring_message){site, number, NO_MESSAGE};
   if (!r->count || r->members[r->count - 1].rank != site.rank->rank) {
@@ -68,6 +66,15 @@ static void add_message(matcher *m, message_site site, int number) {
   if (self->other_peer == NO_MESSAGE && peer_of(m, self->first_message) != peer_of(m, t->count))
     self->other_peer = t->count;
   t->count++;
+}
+
+static void check_message_count(const matcher *m) {
+  int64_t count = 0;
+  for (int r = 0; r < m->plan->rank_count; r++)
+    for (int i = 0; i < m->plan->ranks[r].jobs.count; i++)
+      count += messages_of_job(&m->traffic.messages, r, m->plan->ranks[r].jobs.items[i])->count;
+  if (count > MAX_MESSAGES)
+    fail(m->a->context, PS_ERROR_INPUT, "the plan is past the limit of %d messages a step", MAX_MESSAGES);
 }
 
 static void list_rank(matcher *m, int index) {
@@ -203,6 +210,7 @@ static int match_channel(matcher *m, const posting *p, int left) {
 ring_traffic match_by_ring(arena *a, const ps_plan *plan) {
   matcher m = {
       a, plan, {.messages = list_plan_messages(a, plan)}, {.arena = a}, arena_grow(a, NULL, 0, sizeof(ring))};
+  check_message_count(&m);
   for (int r = 0; r < plan->rank_count; r++) list_rank(&m, r);
   posting *postings = arena_alloc(a, (size_t)m.traffic.count, sizeof *postings);
   int count = 0;

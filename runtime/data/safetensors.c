@@ -32,6 +32,10 @@ static const json_document *read_header(arena *a, const byte_source *file) {
          "%s is cut short, or is not a safetensors file: it has %" PRId64 " bytes", file->name, file->size);
   byte_source_read(a->context, file, 0, start, LENGTH_BYTES);
   memcpy(&length, start, LENGTH_BYTES);
+  if (length > MAX_HEADER_BYTES && length <= (uint64_t)file->size)
+    fail(a->context, PS_ERROR_INPUT,
+         "%s has a header past the limit of 100 MB, or is not a safetensors file: %s", file->name,
+         guess_format(start));
   if (length > MAX_HEADER_BYTES || length < 2)
     fail(a->context, PS_ERROR_INPUT, "%s is not a safetensors file: %s", file->name, guess_format(start));
   if ((int64_t)length > file->size - LENGTH_BYTES)
