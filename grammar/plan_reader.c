@@ -240,12 +240,13 @@ static bool looks_like_plan(const source *text) {
   return at[strspn(at, " \t\r\n")] == '"' && !strstr(at, "\"base_code\"");
 }
 
-static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t count) {
+/* `first` is the text of the first path, where that has been read already. */
+static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t count, const source *first) {
   if (!count) fail(scratch->context, PS_ERROR_USAGE, "no plan file is given");
   ps_plan *plan = NULL;
   for (size_t i = 0; i < count; i++) {
     arena *file = arena_new(scratch);
-    const source *text = source_read(file, paths[i]);
+    const source *text = first && i == 0 ? first : source_read(file, paths[i]);
     if (text->text[strspn(text->text, " \t\r\n")] != '{')
       fail_at(file->context, (location){.source = text},
               "this is not a plan; make one with 'pipesplit split'");
@@ -269,7 +270,7 @@ ps_status ps_plan_read(ps_context *context, const char *const *paths, size_t cou
   trap t;
   *plan = NULL;
   if (TRAP(context, &t)) {
-    *plan = read_plans(&t.scratch, paths, count);
+    *plan = read_plans(&t.scratch, paths, count, NULL);
     arena_detach((*plan)->arena);
   }
   return trap_close(&t);
@@ -278,5 +279,29 @@ ps_status ps_plan_read(ps_context *context, const char *const *paths, size_t cou
 ps_status ps_plan_detect(ps_context *context, const char *path, bool *is_plan) {
   trap t;
   if (TRAP(context, &t)) *is_plan = looks_like_plan(source_read(&t.scratch, path));
+  return trap_close(&t);
+}
+
+static void read_either(arena *scratch, const char *const *paths, size_t count, ps_module **m,
+                        ps_plan **plan) {
+  if (!count) fail(scratch->context, PS_ERROR_USAGE, "no file is given");
+  arena *store = arena_new(scratch);
+  const source *text = read_program_text(store, paths[0]);
+  if (looks_like_plan(text)) {
+    *plan = read_plans(scratch, paths, count, text);
+    arena_detach((*plan)->arena);
+    return;
+  }
+  if (count > 1) fail(scratch->context, PS_ERROR_USAGE, "unexpected argument '%s' after a program", paths[1]);
+  *m = read_program(store, text);
+  arena_detach(store);
+}
+
+ps_status ps_plan_or_module_read(ps_context *context, const char *const *paths, size_t count, ps_plan **plan,
+                                 ps_module **m) {
+  trap t;
+  *plan = NULL;
+  *m = NULL;
+  if (TRAP(context, &t)) read_either(&t.scratch, paths, count, m, plan);
   return trap_close(&t);
 }

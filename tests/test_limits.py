@@ -69,8 +69,9 @@ def endless(refuses, line, *arguments):
 
 
 @needs_cap
-def test_an_endless_pipe_of_text(refuses):
-    message = endless(refuses, "# more", "split")
+@pytest.mark.parametrize("command", ["split", "run"])
+def test_an_endless_pipe_of_text(refuses, command):
+    message = endless(refuses, "# more", command)
     assert "out of memory: /dev/stdin holds at least 512.0 MiB of text" in message and "2 GiB" in message
 
 
@@ -86,7 +87,8 @@ def test_ops(cli, refuses):
 
 def test_ops_are_counted_before_the_file_is_held(cli, refuses):
     program = sparse(cli, "p", "a.b\n" * (2**24 + 2**16), 2**31 - 100)
-    assert "past the limit of 16777216 ops" in refuses("split", program)
+    for command in ("split", "run"):
+        assert "past the limit of 16777216 ops" in refuses(command, program)
 
 
 def test_ops_from_a_pipe(refuses):

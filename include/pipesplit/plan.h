@@ -45,6 +45,11 @@ PS_API ps_status ps_plan_read(ps_context *context, const char *const *paths, siz
 /* Sets `is_plan` to whether the file holds a plan rather than a program. */
 PS_API ps_status ps_plan_detect(ps_context *context, const char *path, bool *is_plan);
 
+/* Reads plan files, or else one program, and leaves the other result NULL. Each file is read once, so it may
+ * be a pipe. */
+PS_API ps_status ps_plan_or_module_read(ps_context *context, const char *const *paths, size_t count,
+                                        ps_plan **plan, ps_module **module);
+
 /* Proves the plan. On success `verdict` (which may be NULL) says what was proved, and lives with the plan. */
 PS_API ps_status ps_plan_verify(ps_plan *plan, const char **verdict);
 

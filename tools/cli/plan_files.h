@@ -4,7 +4,7 @@
 
 #include "tools/cli/cli.h"
 
-/* The plan of the command's files. `module` stays as it is where they are plans. */
+/* The plan of the command's files. `module` is NULL where they are plans. */
 ps_status read_or_compile(cli *c, const ps_layout *layout, ps_module **module, ps_plan **plan);
 
 #endif
