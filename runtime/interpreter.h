@@ -57,8 +57,6 @@ typedef struct step_result {
 /* Fails, naming all of them at once, if the plan has ops that this device cannot run. Also fails for a plan
  * with no programs, with ranks missing or with unknown sizes. */
 void interpreter_check(arena *a, const ps_plan *plan, const device_table *table);
-/* Fails if arenas of `bytes` in all cannot fit in this machine's memory. Loading checks a rank's own. */
-void interpreter_check_host_memory(arena *a, int64_t bytes);
 
 /* Every rank of the group loads together. `a` is the arena that the device was opened in, or one below it. */
 interpreter *interpreter_load(arena *a, const interpreter_options *options);

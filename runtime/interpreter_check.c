@@ -1,8 +1,6 @@
 /* What is refused before anything is allocated. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sysinfo.h>
 
 #include "ir/dialect.h"
 #include "ir/name_map.h"
@@ -103,35 +101,4 @@ void interpreter_check(arena *a, const ps_plan *plan, const device_table *table)
   for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++)
     if (!rank->memory)
       fail(a->context, PS_ERROR_INPUT, "rank %d has values of unknown size, so it cannot be run", rank->rank);
-}
-
-/* INT64_MAX where the file is absent, or says "max". */
-static int64_t read_limit(const char *path) {
-  char text[32] = "";
-  FILE *file = fopen(path, "re");
-  if (!file) return INT64_MAX;
-  int64_t limit = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
-  fclose(file);
-  return limit > 0 ? limit : INT64_MAX;
-}
-
-/* Memory and swap; or less, in a container. */
-static int64_t host_memory(void) {
-  struct sysinfo machine;
-  if (sysinfo(&machine) != 0) return INT64_MAX;
-  int64_t memory = (int64_t)machine.totalram * machine.mem_unit;
-  const int64_t limits[] = {read_limit("/sys/fs/cgroup/memory.max"),
-                            read_limit("/sys/fs/cgroup/memory/memory.limit_in_bytes")};
-  for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
-    if (limits[i] < memory) memory = limits[i];
-  return memory + (int64_t)machine.totalswap * machine.mem_unit;
-}
-
-void interpreter_check_host_memory(arena *a, int64_t bytes) {
-  int64_t memory = host_memory();
-  if (bytes > memory)
-    fail(a->context, PS_ERROR_MEMORY,
-         "the run needs %s of memory, but this machine has %s. Use smaller micro-batches, or more hosts with "
-         "--transport mpi",
-         describe_bytes(a, bytes), describe_bytes(a, memory));
 }

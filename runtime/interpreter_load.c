@@ -5,6 +5,7 @@
 #include "ir/dialect.h"
 #include "ir/name_map.h"
 #include "runtime/host_kernels.h"
+#include "runtime/host_resources.h"
 #include "runtime/interpreter_code.h"
 
 /* The tensors of one kind, while they are gathered. */
@@ -304,7 +305,7 @@ static void prepare_messages(loader *l) {
 
 interpreter *interpreter_load(arena *a, const interpreter_options *options) {
   const rank_plan *rank = options->rank;
-  if (!options->device->stream) interpreter_check_host_memory(a, rank->memory->peak_bytes);
+  if (!options->device->stream) require_host_memory(a, rank->memory->peak_bytes, rank->memory->peak_bytes);
   interpreter *it = arena_alloc(options->device->arena, 1, sizeof *it);
   *it = (interpreter){.arena = a, .options = *options, .memory = rank->memory};
   it->mesh = mesh_join(a, &options->plan->layout, options->group);

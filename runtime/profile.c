@@ -9,6 +9,7 @@
 
 #include "ir/memory_map.h"
 #include "passes/planner/profile_file.h"
+#include "runtime/host_resources.h"
 #include "runtime/interpreter.h"
 #include "runtime/launch.h"
 #include "runtime/run_cores.h"
@@ -135,7 +136,7 @@ static void profile_rank(const launched_rank *self, void *user) {
   rank_profile p = {.arena = arena_new(a), .rank = rank};
   p.device = all->table->open(p.arena, 0, all->options.threads ? all->options.threads : 1);
   prepare_kernels(&p);
-  if (!p.device->stream) interpreter_check_host_memory(a, rank->peak_bytes);
+  if (!p.device->stream) require_host_memory(a, rank->peak_bytes, rank->peak_bytes);
   p.memory = all->table->start(p.device, rank->peak_bytes + FILL_BYTES);
   p.zeros = arena_alloc(p.arena, FILL_BYTES, 1);
   p.floats = arena_alloc(p.arena, FILL_BYTES, 1);
