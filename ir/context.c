@@ -56,9 +56,15 @@ jmp_buf *trap_open(ps_context *context, trap *t) {
   t->outer = context->trap;
   t->scratch = (arena){.context = context};
   t->status = PS_OK;
-  t->quiet = t->outer && t->outer->quiet;
+  t->quiet = t->outer ? t->outer->quiet : REPORTS_ALL;
   t->callers_locale = uselocale(context->c_locale);
   context->trap = t;
+  return &t->jump;
+}
+
+jmp_buf *trap_open_quiet(ps_context *context, trap *t) {
+  trap_open(context, t);
+  t->quiet = REPORTS_NOTHING;
   return &t->jump;
 }
 
@@ -102,6 +108,14 @@ static void remember_error(ps_context *context, const ps_diagnostic *d) {
     snprintf(out, room, "%s", d->message);
 }
 
+void report_diagnostic(ps_context *context, const ps_diagnostic *d) {
+  quietness quiet = context->trap ? context->trap->quiet : REPORTS_ALL;
+  if (d->severity == PS_ERROR) remember_error(context, d);
+  if (context->options.report &&
+      (quiet == REPORTS_ALL || (quiet == REPORTS_ERRORS && d->severity == PS_ERROR)))
+    context->options.report(context->options.user, d);
+}
+
 static void report(ps_context *context, ps_severity severity, location where, const char *format,
                    va_list arguments) {
   char message[sizeof context->error - 1100];
@@ -112,8 +126,7 @@ static void report(ps_context *context, ps_severity severity, location where, co
                               .line = where.line,
                               .column = where.column};
   find_excerpt(where, &diagnostic);
-  if (severity == PS_ERROR) remember_error(context, &diagnostic);
-  if (context->options.report && !context->muted) context->options.report(context->options.user, &diagnostic);
+  report_diagnostic(context, &diagnostic);
 }
 
 static noreturn void unwind(ps_context *context, ps_status status) {
@@ -142,7 +155,6 @@ void fail_at(ps_context *context, location where, const char *format, ...) {
 }
 
 void notify(ps_context *context, ps_severity severity, location where, const char *format, ...) {
-  if (context->trap && context->trap->quiet) return;
   va_list arguments;
   va_start(arguments, format);
   report(context, severity, where, format, arguments);

@@ -17,12 +17,19 @@
 
 #include "ir/arena.h"
 
+/* Which diagnostics reach the callback. An error always becomes the context's. */
+typedef enum quietness {
+  REPORTS_ALL,
+  REPORTS_ERRORS,  /* while trying out plans that may not be chosen */
+  REPORTS_NOTHING, /* for attempts that are allowed to fail */
+} quietness;
+
 typedef struct trap {
   jmp_buf jump;
   struct trap *outer;
   arena scratch;
   ps_status status;
-  bool quiet; /* notes and warnings are dropped: set while trying out plans that may not be chosen */
+  quietness quiet;         /* set it inside the trap; those opened below start with the same */
   locale_t callers_locale; /* numbers are read and printed in the C locale while a trap is open */
 } trap;
 
@@ -30,7 +37,6 @@ struct ps_context {
   ps_context_options options;
   trap *trap;
   locale_t c_locale;
-  int muted; /* while above 0, diagnostics skip the callback: for attempts that are allowed to fail */
   const atomic_bool *stopped; /* or NULL; once another thread sets it, a wait for a pipe's reader fails */
   arena lasting;              /* freed with the context */
   struct registry_entry *registry; /* passes/registry.h */
@@ -50,7 +56,9 @@ typedef struct location {
 } location;
 
 #define TRAP(context, t) setjmp(*trap_open(context, t)) == 0
+#define QUIET_TRAP(context, t) setjmp(*trap_open_quiet(context, t)) == 0 /* with REPORTS_NOTHING */
 jmp_buf *trap_open(ps_context *context, trap *t);
+jmp_buf *trap_open_quiet(ps_context *context, trap *t);
 ps_status trap_close(trap *t);
 
 noreturn void fail(ps_context *context, ps_status status, const char *format, ...) PRINTF_LIKE(3);
@@ -60,6 +68,8 @@ noreturn void fail_at(ps_context *context, location where, const char *format, .
 void fail_unless_ok(ps_context *context, ps_status status);
 void notify(ps_context *context, ps_severity severity, location where, const char *format, ...)
     PRINTF_LIKE(4);
+/* What the others end in. It does not jump. */
+void report_diagnostic(ps_context *context, const ps_diagnostic *diagnostic);
 
 location location_of_offset(const source *text, size_t offset);
 void *context_reallocate(ps_context *context, void *block, size_t bytes);

@@ -72,9 +72,7 @@ int open_to_read(arena *a, const char *path) {
 static char *make_room(arena *a, const char *path, char *bytes, size_t old_room, size_t room, size_t known) {
   char *moved = NULL;
   trap t;
-  a->context->muted++;
-  if (TRAP(a->context, &t)) moved = arena_resize(a, bytes, old_room, room);
-  a->context->muted--;
+  if (QUIET_TRAP(a->context, &t)) moved = arena_resize(a, bytes, old_room, room);
   if (trap_close(&t) == PS_OK) return moved;
   fail(a->context, PS_ERROR_MEMORY,
        "out of memory: %s holds %s%s of text; the limit is 2 GiB, or the memory that this process may use",

@@ -183,10 +183,9 @@ void launch_tell_failure(ps_context *context, const ps_launch_options *options, 
   kept_error cause = {0};
   snprintf(cause.message, sizeof cause.message, "%s", context->error);
   trap t;
-  context->muted++;
-  if (TRAP(context, &t)) announce_failure(&t.scratch, &(launch_request){.options = *options}, status, &cause);
+  if (QUIET_TRAP(context, &t))
+    announce_failure(&t.scratch, &(launch_request){.options = *options}, status, &cause);
   trap_close(&t);
-  context->muted--;
   snprintf(context->error, sizeof context->error, "%s", cause.message);
 }
 

@@ -179,7 +179,7 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
   ps_layout layout = {.size = sizeof layout,
                       .pp = asked.pp ? asked.pp : 1,
                       .micro_batches = asked.micro_batches ? asked.micro_batches : USUAL_MICRO_BATCHES};
-  a->context->trap->quiet = true;
+  a->context->trap->quiet = REPORTS_ERRORS;
   for (;; layout.pp *= 4) {
     ps_plan *plan;
     fail_unless_ok(a->context, ps_plan_compile(m, &layout, &plan));

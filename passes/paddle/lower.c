@@ -64,10 +64,8 @@ static void apply(lowering *l, const lowering_rule *rule) {
 static const char *try_rule(lowering *l, const lowering_rule *rule) {
   ps_context *context = l->scratch->context;
   trap t;
-  context->muted++;
-  if (TRAP(context, &t)) apply(l, rule);
+  if (QUIET_TRAP(context, &t)) apply(l, rule);
   ps_status status = trap_close(&t);
-  context->muted--;
   if (status == PS_OK) return NULL;
   const char *said = strstr(context->error, "error: ");
   const char *reason = arena_format(l->scratch, "%s", said ? said + strlen("error: ") : context->error);

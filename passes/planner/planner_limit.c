@@ -266,8 +266,9 @@ static void try_all(const planner *p, outcome *best, outcome *least) {
 
 choice choose_within_limit(planner *p) {
   trap *call = p->arena->context->trap;
-  bool was_quiet = call->quiet, is_auto = layout_is_auto(&p->layout);
-  call->quiet = true;
+  quietness was_quiet = call->quiet;
+  bool is_auto = layout_is_auto(&p->layout);
+  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
   add_memory_loads(p->arena, &p->loads, &p->layout);
   outcome best = {.time = INFINITY}, least = {.peak = INT64_MAX};
   try_all(p, &best, &least);

@@ -84,15 +84,13 @@ static store_answer ask(meeting *base, arena *a, const transport_host *host, con
 static void answer_query(mpi_meeting *m, const store_query *query, int to) {
   trap t;
   ps_context *context = m->arena->context;
-  context->muted++;
-  if (TRAP(context, &t)) {
+  if (QUIET_TRAP(context, &t)) {
     store_answer answer = m->table->table->ask(m->table, &t.scratch, NULL, query);
     send_letter(m, LETTER_ANSWER, to, &answer, sizeof answer, answer.value, answer.length);
   }
   if (trap_close(&t) != PS_OK)
     send_letter(m, LETTER_ANSWER, to, &(store_answer){.outcome = STORE_NO_MEMORY}, sizeof(store_answer), NULL,
                 0);
-  context->muted--;
 }
 
 static double serve(meeting *base) {

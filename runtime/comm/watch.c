@@ -220,14 +220,10 @@ static void look_after_request_to_end(watch *v) {
 static void report_kept(ps_context *context, const kept_error *e, const char *prefix) {
   char message[sizeof e->message + 32];
   snprintf(message, sizeof message, "%s%s", prefix, e->message);
-  const source file = {.name = e->file};
-  context->muted++;
-  notify(context, PS_ERROR, (location){e->file[0] ? &file : NULL, e->line, e->column}, "%s", message);
-  context->muted--;
   const ps_diagnostic d = {PS_ERROR,          message,   e->file[0] ? e->file : NULL,
                            e->line,           e->column, e->excerpt[0] ? e->excerpt : NULL,
                            strlen(e->excerpt)};
-  if (context->options.report && !context->muted) context->options.report(context->options.user, &d);
+  report_diagnostic(context, &d);
 }
 
 static void report_stop(watch *v) {

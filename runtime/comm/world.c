@@ -24,7 +24,7 @@ static void report_for_member(void *user, const ps_diagnostic *d) {
   }
   const ps_context *launcher = m->world->context;
   pthread_mutex_lock(&m->world->report_lock);
-  if (launcher->options.report && !launcher->muted) launcher->options.report(launcher->options.user, d);
+  if (launcher->options.report) launcher->options.report(launcher->options.user, d);
   pthread_mutex_unlock(&m->world->report_lock);
 }
 
