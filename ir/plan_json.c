@@ -130,7 +130,7 @@ static void write_prediction(writer *out, const prediction *predicted) {
   write_text(out, "},\n");
 }
 
-void write_plan(writer *out, const ps_plan *plan) {
+static void write_plan(writer *out, const ps_plan *plan) {
   write_format(out, "{\"format\": \"" PLAN_FORMAT "\", \"version\": %d, \"schedule\": ", PLAN_VERSION);
   write_json_string(out, plan->layout.schedule);
   write_format(out, ", \"micro_batches\": %d,\n", plan->layout.micro_batches);

@@ -7,6 +7,4 @@
 #define PLAN_FORMAT "pipesplit-plan"
 enum { PLAN_VERSION = 1 };
 
-void write_plan(writer *out, const ps_plan *plan);
-
 #endif

@@ -5,10 +5,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "ir/memory_map.h"
 #include "passes/planner/profile_file.h"
+#include "runtime/comm/waiting.h"
 #include "runtime/host_resources.h"
 #include "runtime/interpreter.h"
 #include "runtime/launch.h"
@@ -39,11 +39,7 @@ typedef struct rank_profile {
   float *floats, *zeros;
 } rank_profile;
 
-static double microseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
-}
+static double microseconds(void) { return 1e6 * monotonic_seconds(); }
 
 static void prepare_kernels(rank_profile *p) {
   int most_buffers = 0;
