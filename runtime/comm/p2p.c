@@ -162,12 +162,8 @@ static void communicate(ps_p2p *p, arena *scratch, call_sides sides, const char 
   p2p_handshake(p, scratch, sides.of[SEND_FORWARD], receives);
   ps_p2p_message *input = receives ? make_input(p) : NULL;
   sides.of[RECV_FORWARD] = input;
-  const ps_p2p_message *returned = sides.of[SEND_BACKWARD], *expected = sides.of[RECV_BACKWARD];
-  bool compares = p->options.dynamic_shape && (returned || expected);
-  const void *arrived = compares ? p2p_add_fingerprints(p, scratch, returned, expected) : NULL;
   for (p2p_side side = 0; side < SIDE_COUNT; side++) add_side(p, side, sides.of[side]);
-  p2p_run(p, subject, compares);
-  if (arrived) p2p_check_fingerprint(p, expected, arrived);
+  p2p_run(p, subject, false);
   gather_parts(p, RECV_FORWARD, input);
   gather_parts(p, RECV_BACKWARD, sides.of[RECV_BACKWARD]);
   if (sides.input) *sides.input = input;

@@ -30,7 +30,6 @@ typedef struct message_shape {
   bool is_known;
   int count, capacity;
   tensor_shape *tensors;
-  name_map so_far; /* the fingerprints of all the shapes that were described */
 } message_shape;
 
 typedef struct p2p_transfers {
@@ -44,6 +43,7 @@ struct ps_p2p {
   ps_p2p_options options;
   int peers[SIDE_COUNT]; /* or NO_RANK */
   message_shape sent, received;
+  bool has_forgotten;                     /* so gradients may yet come for messages of other shapes */
   p2p_transfers sides[SIDE_COUNT], batch; /* what p2p_run will post */
   ps_p2p_timer timers[P2P_CALL_COUNT];
   const char *subjects[P2P_CALL_COUNT]; /* what each call waits for, in reports of a fault */
@@ -58,14 +58,8 @@ void p2p_run(ps_p2p *p, const char *what, bool blocks);
 /* Fails for a message or tensor that makes no sense; the latter gives its number of elements. */
 void p2p_check_message(ps_context *context, const ps_p2p_message *message);
 int64_t p2p_element_count(ps_context *context, const ps_p2p_tensor *tensor);
-/* Fails where `earlier`, on a backward side, has a shape that no message so far had. */
+/* Fails where all messages so far had one shape, and `earlier`, on a backward side, has another. */
 void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier);
-/* With dynamic_shape, gradients travel with a fingerprint of their shapes, since the two stages might each
- * take them for another message's. Adding returns where the one for `expected` will arrive; either may be
- * NULL. */
-const void *p2p_add_fingerprints(ps_p2p *p, arena *scratch, const ps_p2p_message *returned,
-                                 const ps_p2p_message *expected);
-void p2p_check_fingerprint(const ps_p2p *p, const ps_p2p_message *expected, const void *arrived);
 /* Describes `output` (or NULL) to the next stage and, if `receives`, learns p->received, as far as the cache
  * does not hold them. */
 void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool receives);

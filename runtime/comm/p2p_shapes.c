@@ -1,6 +1,5 @@
 /* The handshake: the number of tensors in a message, then each one's shape. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "runtime/comm/p2p.h"
@@ -56,42 +55,10 @@ static void check_against_cache(arena *a, const message_shape *cached, const ps_
   }
 }
 
-typedef struct fingerprint {
-  char digits[24];
-} fingerprint;
-
-static uint64_t mix_shape(uint64_t hash, tensor_shape shape) {
-  return hash * UINT64_C(0x9e3779b97f4a7c15) + name_hash((const char *)&shape, sizeof shape);
-}
-
-static fingerprint spell(uint64_t hash) {
-  fingerprint spelt = {0};
-  snprintf(spelt.digits, sizeof spelt.digits, "%" PRIx64, hash);
-  return spelt;
-}
-
-static fingerprint fingerprint_of(const ps_p2p_message *message) {
-  uint64_t hash = 0;
-  for (int i = 0; i < message->count; i++) hash = mix_shape(hash, shape_of(&message->tensors[i]));
-  return spell(hash);
-}
-
-static void remember(arena *a, message_shape *shape) {
-  uint64_t hash = 0;
-  for (int i = 0; i < shape->count; i++) hash = mix_shape(hash, shape->tensors[i]);
-  fingerprint key = spell(hash);
-  shape->so_far.arena = a;
-  if (name_map_get(&shape->so_far, key.digits) < 0)
-    name_map_add(&shape->so_far, arena_format(a, "%s", key.digits), 0);
-}
-
 void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier) {
-  static const char rule[] = "a gradient has the shape and type of its tensor";
   const message_shape *cached = side == SEND_BACKWARD ? &p->received : &p->sent;
-  if (!cached->so_far.count || name_map_get(&cached->so_far, fingerprint_of(earlier).digits) >= 0) return;
-  if (cached->so_far.count == 1) check_against_cache(scratch, cached, earlier, rule);
-  fail(scratch->context, PS_ERROR_USAGE, "no message that this stage has %s had these shapes; %s",
-       side == SEND_BACKWARD ? "received" : "sent", rule);
+  if (cached->is_known && !p->has_forgotten)
+    check_against_cache(scratch, cached, earlier, "a gradient has the shape and type of its tensor");
 }
 
 static void resize(arena *a, message_shape *shape, int count) {
@@ -105,31 +72,6 @@ static void resize(arena *a, message_shape *shape, int count) {
 static void copy(const ps_p2p *p, void *to, const void *from, size_t bytes) {
   if (to != from && bytes && !p->options.copy(p->options.user, to, from, bytes))
     member_fail(p->stages->member, PS_ERROR_RUN, "cannot copy a message's shapes to or from the device");
-}
-
-const void *p2p_add_fingerprints(ps_p2p *p, arena *scratch, const ps_p2p_message *returned,
-                                 const ps_p2p_message *expected) {
-  if (returned) {
-    fingerprint *host = arena_alloc(scratch, 1, sizeof *host);
-    *host = fingerprint_of(returned);
-    void *leaving = p->options.copy ? p2p_buffer(p, scratch, sizeof *host) : host;
-    copy(p, leaving, host, sizeof *host);
-    p2p_add(p, SEND_BACKWARD, leaving, sizeof *host, DTYPE_U8);
-  }
-  if (!expected) return NULL;
-  void *arriving = p->options.copy ? p2p_buffer(p, scratch, sizeof(fingerprint))
-                                   : arena_alloc(scratch, 1, sizeof(fingerprint));
-  p2p_add(p, RECV_BACKWARD, arriving, sizeof(fingerprint), DTYPE_U8);
-  return arriving;
-}
-
-void p2p_check_fingerprint(const ps_p2p *p, const ps_p2p_message *expected, const void *arrived) {
-  fingerprint ours = fingerprint_of(expected), theirs;
-  if (p->options.copy) copy(p, &theirs, arrived, sizeof theirs);
-  if (memcmp(&ours, p->options.copy ? &theirs : arrived, sizeof ours) != 0)
-    member_fail(p->stages->member, PS_ERROR_USAGE,
-                "the next stage sent the gradients of a message of other shapes; both must take the messages "
-                "in one order");
 }
 
 /* Sends `out` forward and receives `in`, both in host memory. Either may have no bytes. */
@@ -160,10 +102,11 @@ void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool
   if (learns) resize(p->arena, &p->received, (int)learnt);
   exchange(p, scratch, p->sent.tensors, tells ? (size_t)told * sizeof(tensor_shape) : 0, p->received.tensors,
            (size_t)learnt * sizeof(tensor_shape));
-  if (tells) remember(p->arena, &p->sent);
-  if (learns) remember(p->arena, &p->received);
   p->sent.is_known |= tells && !p->options.dynamic_shape;
   p->received.is_known |= learns && !p->options.dynamic_shape;
 }
 
-void ps_p2p_forget_shapes(ps_p2p *p2p) { p2p->sent.is_known = p2p->received.is_known = false; }
+void ps_p2p_forget_shapes(ps_p2p *p2p) {
+  p2p->has_forgotten |= p2p->sent.is_known || p2p->received.is_known;
+  p2p->sent.is_known = p2p->received.is_known = false;
+}

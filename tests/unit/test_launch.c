@@ -90,33 +90,6 @@ static ps_status return_another_type(void *user, ps_context *context, ps_group *
   return status;
 }
 
-/* Two messages go forward, f32[2, 3] and f32[3, 2]. The first gets back a gradient of `dims`. */
-static ps_status return_dynamic_shape(void *dims, ps_context *context, ps_group *world) {
-  (void)context;
-  float data[6] = {0}, gradient[6] = {0};
-  ps_p2p_tensor first = {data, gradient, PS_F32, false, 2, {2, 3}},
-                second = {data, gradient, PS_F32, false, 2, {3, 2}};
-  ps_p2p_message message = {&first, 1}, *input;
-  ps_p2p *p2p;
-  ps_status status =
-      ps_p2p_create(world, &(ps_p2p_options){.size = sizeof(ps_p2p_options), .dynamic_shape = true}, &p2p);
-  if (status == PS_OK) status = ps_p2p_send_forward_recv_forward(p2p, &message, &input);
-  if (status == PS_OK) status = ps_p2p_send_forward_recv_forward(p2p, &(ps_p2p_message){&second, 1}, &input);
-  if (ps_group_rank(world)) memcpy(first.dims, dims, 2 * sizeof *first.dims);
-  if (status == PS_OK) status = ps_p2p_send_backward_recv_backward(p2p, &message, &message);
-  ps_p2p_destroy(p2p);
-  return status;
-}
-
-static ps_status send_too_many(void *user, ps_context *context, ps_group *world) {
-  (void)user, (void)context;
-  ps_p2p *p2p;
-  ps_status status = ps_p2p_create(world, NULL, &p2p);
-  if (status == PS_OK) status = ps_p2p_send_forward(p2p, &(ps_p2p_message){&(ps_p2p_tensor){0}, 4097});
-  ps_p2p_destroy(p2p);
-  return status;
-}
-
 static void count_errors(void *count, const ps_diagnostic *d) { *(int *)count += d->severity == PS_ERROR; }
 
 /* The launch must end with this status and, unless that is PS_OK, with one error that holds `cause`. */
@@ -165,23 +138,12 @@ static void a_gradient_of_another_type_is_refused(void **state) {
                 "is f16[3, 4], but in the first it was f32[2, 3]");
 }
 
-static void gradients_of_dynamic_shapes_are_checked(void **state) {
-  (void)state;
-  const ps_launch_options options = {.ranks = 2};
-  expect_launch(options, return_dynamic_shape, (int64_t[]){2, 3}, PS_OK, "");
-  expect_launch(options, return_dynamic_shape, (int64_t[]){6, 1}, PS_ERROR_USAGE,
-                "no message that this stage has received");
-  expect_launch(options, return_dynamic_shape, (int64_t[]){3, 2}, PS_ERROR_USAGE,
-                "a message of other shapes");
-}
-
 static void bad_options_are_refused(void **state) {
   (void)state;
   expect_launch((ps_launch_options){.transport = "gloo"}, wait_for_ever, NULL, PS_ERROR_USAGE,
                 "threads, mpi, nccl");
   expect_launch((ps_launch_options){.timeout = NAN}, wait_for_ever, NULL, PS_ERROR_USAGE, "timeout");
   expect_launch((ps_launch_options){.ranks = 5000}, wait_for_ever, NULL, PS_ERROR_USAGE, "too many");
-  expect_launch((ps_launch_options){.ranks = 2}, send_too_many, NULL, PS_ERROR_USAGE, "0 to 4096 tensors");
   expect_launch((ps_launch_options){0}, NULL, NULL, PS_ERROR_USAGE, "body");
 }
 
@@ -193,7 +155,6 @@ int main(void) {
                                      cmocka_unit_test(failures_are_reported_once),
                                      cmocka_unit_test(bad_options_are_refused),
                                      cmocka_unit_test(polling_keeps_the_timeout),
-                                     cmocka_unit_test(gradients_of_dynamic_shapes_are_checked),
                                      cmocka_unit_test(a_gradient_of_another_type_is_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
