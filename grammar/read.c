@@ -10,7 +10,7 @@
 #include "ir/file.h"
 
 /* Parsing as far as the limit of ops would take seconds and gigabytes, so they are counted first. In both
- * text syntaxes an op has a line, which starts with a name or a bracket. */
+ * text syntaxes an op has a line. The count may fall short, since the parser has the last word. */
 typedef struct op_count {
   source file;
   int ops, lines;
@@ -19,10 +19,17 @@ typedef struct op_count {
 
 enum { LEAST_BYTES_PAST_LIMIT = 2 * MAX_OPS, PIECE_BYTES = 1 << 17 };
 
+/* A word starts an op only before a bracket or the line's end; the log around a Paddle dump has others. */
+static bool starts_op(const char *at, const char *end) {
+  if (!isalpha((unsigned char)*at)) return *at == '%' || *at == '(';
+  while (at < end && (isalnum((unsigned char)*at) || *at == '_' || *at == '.')) at++;
+  return at < end && (*at == '(' || *at == '\r' || *at == '\n');
+}
+
 static void count_ops(ps_context *context, op_count *count, const char *at, const char *end) {
   for (; at < end; at++) {
     if (!count->line_has_begun && (*at == ' ' || *at == '\t')) continue;
-    count->ops += !count->line_has_begun && (*at == '%' || *at == '(' || isalpha((unsigned char)*at));
+    count->ops += !count->line_has_begun && starts_op(at, end);
     if (count->ops > MAX_OPS)
       fail_at(context, (location){&count->file, count->lines + 1, 1},
               "the program is past the limit of %d ops", MAX_OPS);

@@ -91,6 +91,12 @@ def test_ops_are_counted_before_the_file_is_held(cli, refuses):
         assert "past the limit of 16777216 ops" in refuses(command, program)
 
 
+def test_a_log_around_a_paddle_dump_holds_no_ops(cli):
+    log = cli.write("log", "I 1\n" * (2**24 + 2**16) + paddle_op())
+    assert "my.op" in cli("opt", log).stdout
+    (cli.folder / "log").unlink()
+
+
 def test_ops_from_a_pipe(refuses):
     assert "past the limit of 16777216 ops" in refuses("opt", "/dev/stdin", input="() =\n" * (2**24 + 1))
 
