@@ -74,7 +74,36 @@ def plan_seed(*plans):
     seed("plan_run", [], *plans)
 
 
+def our_single_ops(plan):
+    """Each op of a plan, as a sub-program of its own."""
+    for program in plan["programs"]:
+        declared = {}
+        for line in program["text"].splitlines():
+            results, name, operands, types = re.match(
+                r"(?:(%.*?) = )?(\w+)(?:\((.*?)\))?.*?(?: : (.*))?$", line
+            ).groups("")
+            for result, its_type in zip(results.split(", "), re.findall(r"\w+\[.*?\]", types), strict=False):
+                lasts = name in ("param", "state", "own_part") or "persistable" in line or "f64" in its_type
+                declared[result] = f"{result} = {'state' if lasts else 'input'} : {its_type}\n"
+            if operands and name not in ("keep", "send", "sum_replicas") and "ranks = 3" not in line:
+                before = "".join(declared[operand] for operand in dict.fromkeys(operands.split(", ")))
+                yield (name, bool(results)), before + line.replace('"dp"', '"tp"') + "\n"
+
+
+def single_op_plans(texts):
+    plans = [json.loads(pipesplit("split", HERE / "seeds" / "tiny.pir", "--tp", tp)) for tp in (1, 2)]
+    for text in texts:
+        plan = plans["ranks = " in text]
+        programs = [
+            each | {"inputs": [], "text": text * (each["type"] == "forward")} for each in plan["programs"]
+        ]
+        ranks = [plan["ranks"][0] | {"peak_bytes": None}]
+        kept = {key: plan[key] for key in plan if key not in ("source", "costs", "predicted")}
+        seed("plan_run", [], json.dumps(kept | {"ranks": ranks, "programs": programs}))
+
+
 def whole_programs():
+    ops = {}
     for path, pp, micro_batches, schedule, dp, tp, shards, recomputes in LAYOUTS:
         choices = [0, pp, micro_batches, SCHEDULES.index(schedule), 0, dp, tp, shards, recomputes, 0]
         seed("program_text", choices, path.read_text())
@@ -84,6 +113,8 @@ def whole_programs():
         )
         seed("plan", [], plan)
         seed("plan_run", [], json.dumps({k: v for k, v in json.loads(plan).items() if k != "source"}))
+        ops.update(our_single_ops(json.loads(plan)))
+    single_op_plans(ops.values())
     seed("plan", [], (TESTS / "checkpoint" / "plan-version-1.json").read_text())
 
 
