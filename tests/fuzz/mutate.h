@@ -20,6 +20,8 @@ typedef bytes mutator(mutation *m, bytes text);
 mutator mutate_text;
 /* Our program text: that, and new ops, arguments, attributes and types. */
 mutator mutate_program;
+/* Paddle's text: that, and other types and absent operands. */
+mutator mutate_paddle_text;
 /* Plans: their jobs and programs, with what the reader checks for consistency put right. */
 mutator mutate_plans;
 

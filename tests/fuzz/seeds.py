@@ -157,7 +157,8 @@ def paddle_programs():
     )
     ops = dict(each for text in [*gpt, *mlp] for each in single_ops(text))
     for text in [*ops.values(), *(HERE / "seeds" / "paddle_ops.txt").read_text().split("\n\n")]:
-        seed("paddle_text", [1, 1, 0, 0, 0, 0, 0, 0], text)
+        # With no operand types, a value's type is in one place, where a mutation can change it.
+        seed("paddle_text", [1, 1, 0, 0, 0, 0, 0, 0], re.sub(r" : \(.*\) ->", " ->", text))
     for schedule in "1f1b", "zbh1":
         seed("paddle_text", [2, 2, SCHEDULES.index(schedule), 0, 0, 0, 0, 0], *mlp)
     plan_seed(*rank_plans(mlp, "--micro-batches", 2))
@@ -172,6 +173,7 @@ def paddle_programs():
     ):
         seed("paddle_json", [1, 2, 0, 0, 0, 0, 0, 0], path.read_text())
     training = (HERE / "seeds" / "training.json").read_text()
+    plan_seed(*rank_plans([training]))
     for schedule in "1f1b", "fthenb", "eager1f1b", "zbh1":
         seed("paddle_json", [1, 1, SCHEDULES.index(schedule), 0, 0, 0, 0, 0], training)
 

@@ -17,11 +17,15 @@ typedef struct target {
   int byte_percent; /* how many mutations are left to libFuzzer */
 } target;
 
+static bytes mutate_either_way(mutation *m, bytes text) {
+  return (below(m, 2) ? mutate_plans : mutate_text)(m, text);
+}
+
 static const target targets[] = {
     {"program_text", fuzz_program_text, mutate_program, 30},
-    {"paddle_text", fuzz_ranks, mutate_text, 30},
+    {"paddle_text", fuzz_ranks, mutate_paddle_text, 25},
     {"paddle_json", fuzz_ranks, mutate_text, 30},
-    {"plan", fuzz_plan, mutate_text, 40},
+    {"plan", fuzz_plan, mutate_either_way, 25},
     {"plan_run", fuzz_plan_run, mutate_plans, 0},
     {"costs", fuzz_costs, mutate_text, 40},
     {"profile", fuzz_profile, mutate_text, 40},
