@@ -53,7 +53,9 @@ typedef struct cursor {
 static attr read_value(cursor *c, int depth);
 
 static attr read_string(cursor *c, int depth) {
-  const char *end = depth ? paddle_string_end(c->at, c->limit) : c->limit;
+  /* Text after the closing quote makes the value no string, which could not be printed as one. */
+  const char *end = paddle_string_end(c->at, c->limit);
+  if (!end && !depth) end = c->limit; /* it ends in a backslash */
   if (!end || end - c->at < 2 || end[-1] != '"') {
     c->lost = true;
     return (attr){.kind = ATTR_OTHER};

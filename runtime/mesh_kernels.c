@@ -21,7 +21,7 @@ static ps_group *join_line(arena *a, ps_group *world, int count, int stride, int
 
 mesh_member *mesh_join(arena *a, const ps_layout *layout, ps_group *world) {
   mesh_member *member = arena_alloc(a, 1, sizeof *member);
-  *member = (mesh_member){.arena = a, .pipeline = world, .lines = {world, world}};
+  *member = (mesh_member){.arena = a, .pipeline = world};
   int grid = layout_grid_size(layout);
   if (grid == 1) return member;
   int rank = ps_group_rank(world), strides[GRID_AXES] = {[AXIS_DP] = layout->tp, [AXIS_TP] = 1};
@@ -148,15 +148,16 @@ static kernel prepare_own_rows(device *d, const module *m, const op *o, int plac
 }
 
 kernel mesh_prepare(mesh_member *member, device *d, const module *m, const op *o) {
-  if (op_is_collective(o)) return prepare_collective(member, m, o);
   const type *x = arg_type(m, o, 0);
   grid_line line = op_line(o);
+  if (op_is_collective(o) && line.ranks > 1) return prepare_collective(member, m, o);
   int place = member->places[line.axis];
   if (o->kind == OP_OWN_ROWS || o->kind == OP_OWN_ROWS_GRAD) return prepare_own_rows(d, m, o, place);
   row_copy copy = {d, o, x->dtype, o->kind == OP_OWN_PART ? op_int(o, "runs") : 1};
   int64_t width = type_count(x) / copy.rows;
   if (o->kind == OP_OWN_PART)
     return prepare_slice(copy, width, width / line.ranks * place, width / line.ranks);
-  if (o->kind == OP_FIRST_ONLY) return prepare_pad(copy, place ? 0 : width, width);
+  /* A collective of one rank is a copy. */
+  if (o->kind == OP_FIRST_ONLY || op_is_collective(o)) return prepare_pad(copy, place ? 0 : width, width);
   return prepare_packing(copy, x, place);
 }

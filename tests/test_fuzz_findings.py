@@ -83,3 +83,34 @@ def test_shards_must_tile_their_tensor(cli, boxes, cause):
     index["tensors"] = {"t": {"kind": "parameter", "type": "f32", "shape": [3, 3], "shards": shards}}
     cli.write("c/index.json", index)
     assert cause in cli.refuses("reshard", "c", "out.safetensors")
+
+
+@pytest.mark.parametrize("name", ['"a"b",c:"', '"a"b"} -> c"'])
+def test_a_name_with_bare_quotes_is_refused(cli, name):
+    text = paddle_op([0], "data", (), f"op_role:0,name:{name}") + paddle_op([1], "f", [0], "op_role:1")
+    assert "lacks the attribute that gives its name" in cli.refuses("split", cli.write("rank", text))
+
+
+@pytest.mark.parametrize("name", [r'"a \"b\" {c}"', r'"a,\"'])
+def test_a_name_with_escapes_is_handed_on(cli, name):
+    text = paddle_op([0], "data", (), f"name:{name},op_role:0") + paddle_op([1], "f", [0], "op_role:1")
+    cli("split", cli.write("rank", text), "-o", "plan.json")
+    programs = json.loads((cli.folder / "plan.json").read_text())["programs"]
+    assert [name[1:-1].replace('\\"', '"')] in [program["inputs"] for program in programs]
+    assert "proved" in cli("verify", "plan.json").stdout
+
+
+@pytest.mark.parametrize("stages", [[0], [0, 1]])
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"])
+def test_a_collective_of_one_rank_leaves_the_pipeline_out(cli, collective, stages):
+    text = "%x = input : f32[2]\n%a = relu(%x)\n%b = relu(%a) {stage = 1}\noutput(%b)\n"
+    plan = cli.json("split", cli.write("p.pir", text), "--pp", 2)
+    for program in plan["programs"]:
+        if program["type"] == "forward" and (stage := program["stage"]) in stages:
+            program["text"] += f"%c = constant {{value = {stage + 1}}} : f32[64]\n"
+            program["text"] += f'%d{stage} = {collective}(%c) {{over = "tp", ranks = 1}} : f32[64]\n'
+            program["text"] += f"output(%d{stage})\n"
+            plan["ranks"][stage]["peak_bytes"] = None
+    cli("run", cli.write("plan.json", plan), "--data", "random", "--timeout", 30, "--output", "out")
+    for stage in stages:
+        assert load_file(cli.folder / "out")[f"d{stage}"].tolist() == [stage + 1] * 64
