@@ -114,3 +114,10 @@ def test_a_collective_of_one_rank_leaves_the_pipeline_out(cli, collective, stage
     cli("run", cli.write("plan.json", plan), "--data", "random", "--timeout", 30, "--output", "out")
     for stage in stages:
         assert load_file(cli.folder / "out")[f"d{stage}"].tolist() == [stage + 1] * 64
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_a_parameter_of_no_experts_is_refused(cli, tp):
+    text = "%w = param {experts = true, shard = 0} : f32[0, 7]\n%x = input : f32[2]\noutput(%x)\n"
+    message = cli.refuses("split", cli.write("p.pir", text), "--dp", 2, "--tp", tp)
+    assert "p.pir:1:" in message and "%w has no experts" in message

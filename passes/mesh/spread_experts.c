@@ -45,6 +45,9 @@ static int form_of(const spreader *s, const op *user, int v, bool away) {
 static void divide_experts(const spreader *s, const op *o) {
   const value *whole = &s->m->values[o->first_result];
   int64_t experts = declared_whole(o, whole->type).dims[0];
+  if (!whole->type->dims[0])
+    fail_at(s->scratch->context, op_location(s->m, o),
+            "param: %%%s has no experts for --dp to divide; its first axis counts them", whole->name);
   if (whole->type->dims[0] % s->line.ranks || experts % whole->type->dims[0])
     fail_at(s->scratch->context, op_location(s->m, o),
             "param: the %" PRId64 " experts of %%%s do not divide among the %d replicas of --dp%s", experts,
