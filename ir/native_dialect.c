@@ -28,7 +28,26 @@ static void print_attrs(writer *out, const op *o) {
   if (printed) write_text(out, "}");
 }
 
-static void print_op(writer *out, const module *m, const op *o) {
+/* A module has few types, and prints each many times over. */
+enum { SPELLING_BITS = 5 };
+typedef struct spellings {
+  const type *types[1 << SPELLING_BITS];
+  writer texts[1 << SPELLING_BITS];
+} spellings;
+
+static void print_type(writer *out, spellings *known, const type *t) {
+  size_t at = (uintptr_t)t * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SPELLING_BITS);
+  writer *text = &known->texts[at];
+  if (known->types[at] != t) {
+    known->types[at] = t;
+    text->arena = out->arena;
+    text->length = 0;
+    write_type(text, t);
+  }
+  write_bytes(out, text->bytes, text->length);
+}
+
+static void print_op(writer *out, spellings *known, const module *m, const op *o) {
   print_values(out, m, NULL, o->first_result, o->result_count);
   if (o->result_count) write_text(out, " = ");
   write_text(out, o->name);
@@ -40,13 +59,14 @@ static void print_op(writer *out, const module *m, const op *o) {
   print_attrs(out, o);
   for (int i = 0; i < o->result_count; i++) {
     write_text(out, i ? ", " : " : ");
-    write_type(out, result_type(m, o, i));
+    print_type(out, known, result_type(m, o, i));
   }
   write_text(out, "\n");
 }
 
 static void print(writer *out, const module *m) {
-  for (int i = 0; i < m->op_count; i++) print_op(out, m, &m->ops[i]);
+  spellings known = {0};
+  for (int i = 0; i < m->op_count; i++) print_op(out, &known, m, &m->ops[i]);
 }
 
 static const char *shared_name(const module *m, const op *o) {

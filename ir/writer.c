@@ -29,23 +29,29 @@ static size_t utf8_length(const unsigned char *s, size_t left) {
   return overlong || no_character ? 0 : length;
 }
 
-/* Whether none of eight bytes is a control character, a quote, a backslash or beyond ASCII. */
-static bool are_plain(const char *bytes) {
+/* How many bytes there are before the first control character, quote, backslash or byte beyond ASCII. */
+static size_t count_plain(const char *bytes, size_t length) {
+  size_t count = 0;
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
   const uint64_t ones = UINT64_MAX / 255;
-  uint64_t word;
-  memcpy(&word, bytes, sizeof word);
-  return !((word | (word - 0x20 * ones) | ((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones)) &
-           0x80 * ones);
+  for (uint64_t word; count + sizeof word <= length; count += sizeof word) {
+    memcpy(&word, bytes + count, sizeof word);
+    /* A borrow may mark later bytes too, but never an earlier one. */
+    uint64_t marks =
+        word | (word - 0x20 * ones) | ((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones);
+    if (marks & 0x80 * ones) return count + (size_t)__builtin_ctzll(marks & 0x80 * ones) / 8;
+  }
+#endif
+  for (unsigned char c; count < length; count++)
+    if ((c = (unsigned char)bytes[count]) < 0x20 || c >= 0x80 || c == '"' || c == '\\') break;
+  return count;
 }
 
 /* A byte that is not UTF-8 is taken as Latin-1, so that the JSON is always valid. */
 static void write_escaped(writer *out, const char *bytes, size_t length) {
   size_t plain = 0;
-  for (size_t i = 0; i < length; i++) {
-    while (i + 8 < length && are_plain(bytes + i)) i += 8;
+  for (size_t i = 0; (i += count_plain(bytes + i, length - i)) < length; i++) {
     unsigned char c = (unsigned char)bytes[i];
-    while (c >= 0x20 && c < 0x80 && c != '"' && c != '\\' && i + 1 < length) c = (unsigned char)bytes[++i];
-    if (c >= 0x20 && c < 0x80 && c != '"' && c != '\\') break;
     size_t sequence = c >= 0x80 ? utf8_length((const unsigned char *)bytes + i, length - i) : 0;
     if (sequence) {
       i += sequence - 1;

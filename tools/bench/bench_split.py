@@ -8,7 +8,7 @@ from pathlib import Path
 
 from measuring import HERE, PROGRAM, Finished, need_package, print_header, print_row, run, spread
 
-SIZES, STAGES, ROUNDS = (10_000, 100_000, 1_000_000), 8, 5
+SIZES, STAGES, ROUNDS = (10_000, 100_000, 1_000_000), 8, 9
 
 
 def residual_network(ops: int) -> Iterator[str]:
