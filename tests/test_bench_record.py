@@ -1,6 +1,7 @@
 """`tools/dev bench` writes each benchmark's tables into the manual, and touches nothing else there."""
 
 import pytest
+
 import record
 
 NAMES = sorted(path.stem.removeprefix("bench_") for path in record.HERE.glob("bench_*.py"))

@@ -14,7 +14,7 @@ typedef struct random_words {
 INLINE random_words random_blocks(random_stream stream, uint64_t index) {
   const wide_vector zero = {0};
   wide_vector a = zero;
-  UNROLLED for (int lane = 0; lane < LANES / 2; lane++) a[lane] = (uint64_t)(lane / 2 + lane % 2 * LANES / 4);
+  UNROLLED for (uint64_t lane = 0; lane < LANES / 2; lane++) a[lane] = lane / 2 + lane % 2 * LANES / 4;
   a += index;
   wide_vector b = a >> 32, c = zero + stream.name, d = c >> 32;
   uint64_t key_low = stream.key, key_high = stream.key >> 32;
