@@ -1,5 +1,6 @@
 #include "grammar/program_reader.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +18,15 @@ void reader_fail(program_reader *r, token at, const char *format, ...) {
   fail_at(module_context(r->m), (location){r->m->source, at.line, at.column}, "%s", message);
 }
 
+static noreturn void refuse_long_name(program_reader *r, token name) {
+  reader_fail(r, name, "this name is past the limit of %d characters", MAX_NAME);
+}
+
 int reader_fill(program_reader *r, char *buffer, size_t room) {
+  /* The scanner asks in the middle of a token, and would go on to hold a name of any length. */
+  char first = r->m->source->text[r->offset];
+  if (r->filled - r->offset > 4 * MAX_NAME && (first == '%' || first == '_' || isalpha((unsigned char)first)))
+    refuse_long_name(r, reader_advance(r, 1));
   size_t left = r->m->source->length - r->filled, length = left < room ? left : room;
   memcpy(buffer, r->m->source->text + r->filled, length);
   r->filled += length;
@@ -53,8 +62,7 @@ static bool token_is(token t, const char *word) {
 
 static const char *copy_name(program_reader *r, token t, int skipped) {
   /* Twice the limit leaves room for what the compiler adds to a name. */
-  if (t.length - skipped > (memchr(t.text, '@', (size_t)t.length) ? 2 : 1) * MAX_NAME)
-    reader_fail(r, t, "this name is past the limit of %d characters", MAX_NAME);
+  if (t.length - skipped > (memchr(t.text, '@', (size_t)t.length) ? 2 : 1) * MAX_NAME) refuse_long_name(r, t);
   return arena_string(r->m->store, t.text + skipped, (size_t)(t.length - skipped));
 }
 
@@ -107,7 +115,7 @@ static void set_stage(program_reader *r, token key, attr literal) {
 }
 
 static void add_plain_attr(program_reader *r, token key, attr literal) {
-  if (key.length > MAX_NAME) reader_fail(r, key, "this name is past the limit of %d characters", MAX_NAME);
+  if (key.length > MAX_NAME) refuse_long_name(r, key);
   const attr_spec *spec =
       op_attr_spec(r->header.kind, arena_string(r->line_memory, key.text, (size_t)key.length));
   literal.key = spec ? spec->key : copy_name(r, key, 0);

@@ -101,6 +101,16 @@ def test_ops_from_a_pipe(refuses):
     assert "past the limit of 16777216 ops" in refuses("opt", "/dev/stdin", input="() =\n" * (2**24 + 1))
 
 
+@needs_cap
+@pytest.mark.parametrize("start", ["%", "a."])
+def test_a_name_too_long_to_hold_twice(cli, refuses, start):
+    with subprocess.Popen(
+        ["sh", "-c", f"printf {start}; yes | tr -d '\\n' | head -c 400M"], stdout=subprocess.PIPE
+    ) as source:
+        message = refuses("split", "/dev/stdin", stdin=source.stdout)
+    assert "stdin:1:1: error: this name is past the limit of 1024 characters" in message
+
+
 PROGRAMS = {
     "results": (f"{listed('%r{}', 2**16)} = my.op : {listed('f32[1]', 2**16)}", "65535 results"),
     "results, before the line ends": ("%r, " * 2**16 + "?", "65535 results"),
