@@ -293,8 +293,7 @@ static void read_either(arena *scratch, const char *const *paths, size_t count, 
     return;
   }
   if (count > 1) fail(scratch->context, PS_ERROR_USAGE, "unexpected argument '%s' after a program", paths[1]);
-  *m = read_program(store, text);
-  arena_detach(store);
+  *m = read_detached_program(store, text);
 }
 
 ps_status ps_plan_or_module_read(ps_context *context, const char *const *paths, size_t count, ps_plan **plan,

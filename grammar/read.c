@@ -64,7 +64,7 @@ module *read_program(arena *store, const source *text) {
   return (dump.syntax == PADDLE_TEXT ? read_paddle_text : read_paddle_json)(store, text, dump);
 }
 
-static module *hand_over(arena *store, const source *text) {
+module *read_detached_program(arena *store, const source *text) {
   module *m = read_program(store, text);
   arena_detach(store);
   return m;
@@ -75,7 +75,7 @@ ps_status ps_module_read(ps_context *context, const char *path, ps_module **resu
   *result = NULL;
   if (TRAP(context, &t)) {
     arena *store = arena_new(&t.scratch);
-    *result = hand_over(store, read_program_text(store, path));
+    *result = read_detached_program(store, read_program_text(store, path));
   }
   return trap_close(&t);
 }
@@ -86,7 +86,7 @@ ps_status ps_module_parse(ps_context *context, const char *name, const char *tex
   *result = NULL;
   if (TRAP(context, &t)) {
     arena *store = arena_new(&t.scratch);
-    *result = hand_over(store, source_from_bytes(store, name, text, length));
+    *result = read_detached_program(store, source_from_bytes(store, name, text, length));
   }
   return trap_close(&t);
 }

@@ -6,6 +6,8 @@
 
 /* Tells the syntax by content. The module lives in `store`, as `text` must. */
 module *read_program(arena *store, const source *text);
+/* The same for a public call's result: on success `store` leaves its parent, and so outlives the call. */
+module *read_detached_program(arena *store, const source *text);
 /* As source_read, but a file with too many ops is refused without being held in memory. */
 const source *read_program_text(arena *a, const char *path);
 
