@@ -62,7 +62,7 @@ function(find_system_libraries archive result)
 endfunction()
 
 file(RELATIVE_PATH modules_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/pipesplit)
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/runtime/load_module.c TARGET_DIRECTORY pipesplit-runtime
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/runtime/system/load_module.c TARGET_DIRECTORY pipesplit-runtime
              PROPERTY COMPILE_DEFINITIONS MODULES_FROM_PROGRAM="${modules_from_program}")
 
 file(MAKE_DIRECTORY ${library_folder})

@@ -13,7 +13,7 @@ add_compile_definitions(_XOPEN_SOURCE=700 _DEFAULT_SOURCE PIPESPLIT_VERSION="${P
 # The same bits need the compiler to keep each rounding that the source has.
 set(c_flags -ffp-contract=off -Wall -Wextra -Wvla)
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-  # It flags every argument of a function with a trap (ir/context.h); none is read after the jump.
+  # It flags every argument of a function with a trap (ir/base/context.h); none is read after the jump.
   list(APPEND c_flags -Wno-clobbered)
 endif()
 if(PIPESPLIT_WERROR)

@@ -1,12 +1,13 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-file(GLOB grammars CONFIGURE_DEPENDS *.y)
+file(GLOB_RECURSE grammars CONFIGURE_DEPENDS *.y)
 
 # Each NAME.y goes with a NAME.l.
 foreach(grammar IN LISTS grammars)
   get_filename_component(name ${grammar} NAME_WE)
+  get_filename_component(folder ${grammar} DIRECTORY)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  bison_target(${name}_parser ${name}.y ${stem}.tab.c DEFINES_FILE ${stem}.tab.h COMPILE_FLAGS "-Wall -Werror")
-  flex_target(${name}_scanner ${name}.l ${stem}.lex.c)
+  bison_target(${name}_parser ${grammar} ${stem}.tab.c DEFINES_FILE ${stem}.tab.h COMPILE_FLAGS "-Wall -Werror")
+  flex_target(${name}_scanner ${folder}/${name}.l ${stem}.lex.c)
   add_flex_bison_dependency(${name}_scanner ${name}_parser)
   set_source_files_properties(${stem}.lex.c PROPERTIES
     COMPILE_OPTIONS "-Wno-unused-function;-Wno-unused-parameter;-Wno-sign-compare")

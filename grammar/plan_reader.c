@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "grammar/read.h"
+#include "ir/base/file.h"
+#include "ir/base/json.h"
+#include "ir/base/name_map.h"
 #include "ir/dialect.h"
-#include "ir/file.h"
-#include "ir/json.h"
-#include "ir/name_map.h"
-#include "ir/plan_json.h"
+#include "ir/plan/plan_json.h"
 
 typedef struct plan_header {
   plan_kind kind;

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "grammar/paddle.h"
-#include "grammar/program_reader.h"
-#include "ir/file.h"
+#include "grammar/paddle/paddle.h"
+#include "grammar/text/program_reader.h"
+#include "ir/base/file.h"
 
 /* Parsing as far as the limit of ops would take seconds and gigabytes, so they are counted first. In both
  * text syntaxes an op has a line. The count may fall short, since the parser has the last word. */

@@ -2,7 +2,7 @@
 #ifndef GRAMMAR_SCANNER_MEMORY_H
 #define GRAMMAR_SCANNER_MEMORY_H
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 
 /* As realloc. flex does not pass the old size, so each block starts with it. */
 static inline void *scanner_reallocate(arena *a, void *block, size_t bytes) {

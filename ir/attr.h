@@ -2,7 +2,7 @@
 #ifndef IR_ATTR_H
 #define IR_ATTR_H
 
-#include "ir/writer.h"
+#include "ir/base/writer.h"
 
 typedef enum attr_kind {
   ATTR_INT,

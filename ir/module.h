@@ -3,7 +3,7 @@
 #ifndef IR_MODULE_H
 #define IR_MODULE_H
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 #include "ir/op_table.h"
 #include "ir/type.h"
 #include "pipesplit/module.h"

@@ -90,8 +90,8 @@ typedef enum op_kind {
   OP_ADAMW,          /* (w, gradient, scale, rate, mean, variance), likewise */
   OP_ASSIGN,         /* (w, x)               copies x into w */
 
-  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh_ops.h. A part is one of `ranks` equal
-   * stretches of a buffer. Those from all_reduce to sum_replicas are the collectives. */
+  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh/mesh_ops.h. A part is one of `ranks`
+   * equal stretches of a buffer. Those from all_reduce to sum_replicas are the collectives. */
   OP_REDISTRIBUTE,   /* (x) : T              from one spread to another; lowered to the rest */
   OP_ALL_REDUCE,     /* (x)                  the ranks' sum */
   OP_ALL_GATHER,     /* (x) : T              part r is rank r's x */

@@ -1,7 +1,7 @@
 #include "ir/shared_names.h"
 
+#include "ir/base/name_map.h"
 #include "ir/dialect.h"
-#include "ir/name_map.h"
 
 static int *number_ops(arena *a, name_map *map, const module *m) {
   int *of_op = arena_ints(a, (size_t)m->op_count, NO_NAME);

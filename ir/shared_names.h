@@ -3,7 +3,7 @@
 #ifndef IR_SHARED_NAMES_H
 #define IR_SHARED_NAMES_H
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 enum { NO_NAME = -1 };
 

@@ -2,8 +2,8 @@
 #ifndef IR_TYPE_H
 #define IR_TYPE_H
 
-#include "ir/limits.h"
-#include "ir/writer.h"
+#include "ir/base/limits.h"
+#include "ir/base/writer.h"
 
 /* In order of promotion, but that f16 with bf16 gives f32, and i8 with u8 gives i32. */
 typedef enum dtype {

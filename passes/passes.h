@@ -2,7 +2,7 @@
 #ifndef PASSES_PASSES_H
 #define PASSES_PASSES_H
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 /* Casts the arguments of ops with TRAIT_PROMOTES to their result's element type. */
 module *promote(arena *store, const module *m);

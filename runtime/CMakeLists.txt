@@ -1,10 +1,10 @@
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS system/*.c device/*.c launch/*.c data/*.c interpreter/*.c trainer/*.c)
 add_library(pipesplit-runtime STATIC ${sources})
 target_link_libraries(pipesplit-runtime PUBLIC pipesplit PRIVATE PkgConfig::CJSON Threads::Threads ${CMAKE_DL_LIBS} m)
 
-# Each folder adds its sources to the library, or builds a module that is loaded on demand.
+# The other folders have more to say: flags, a dependency, or a module that is loaded on demand.
 file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(part IN LISTS parts)
   get_filename_component(folder ${part} DIRECTORY)

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "ir/limits.h"
-#include "ir/memory_map.h"
+#include "ir/base/limits.h"
+#include "ir/base/memory_map.h"
 
 int64_t aligned_bytes(int64_t bytes) {
   return (bytes + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;

@@ -2,7 +2,7 @@
 #ifndef PASSES_MEMORY_ADDRESS_SPACE_H
 #define PASSES_MEMORY_ADDRESS_SPACE_H
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 
 /* Past this many, the smallest hole is given up, which keeps each call's cost bounded. */
 enum { MOST_HOLES = 128 };

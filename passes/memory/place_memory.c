@@ -1,4 +1,4 @@
-/* Lays out each sub-program's values once, whatever the number of jobs: see ir/memory_map.h. */
+/* Lays out each sub-program's values once, whatever the number of jobs: see ir/base/memory_map.h. */
 #include "passes/memory/place_memory.h"
 
 #include "ir/dialect.h"

@@ -2,7 +2,7 @@
 #ifndef PASSES_MEMORY_PLACE_MEMORY_H
 #define PASSES_MEMORY_PLACE_MEMORY_H
 
-#include "ir/memory_map.h"
+#include "ir/base/memory_map.h"
 #include "ir/shared_names.h"
 
 /* The map lives with the plan. It is NULL where a size is unknown, or where one name stands for two values.

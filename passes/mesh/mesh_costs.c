@@ -1,6 +1,6 @@
 #include "passes/mesh/mesh_costs.h"
 
-#include "ir/mesh_ops.h"
+#include "ir/mesh/mesh_ops.h"
 #include "passes/mesh/replicas.h"
 #include "passes/planner/profile_file.h"
 

@@ -3,8 +3,8 @@
 #ifndef PASSES_MESH_REPLICAS_H
 #define PASSES_MESH_REPLICAS_H
 
-#include "ir/mesh_ops.h"
-#include "passes/pipeline.h"
+#include "ir/mesh/mesh_ops.h"
+#include "passes/timing/pipeline.h"
 
 /* Whether each replica updates only its own rows of this parameter, and keeps the optimizer's state for those
  * alone. */

@@ -1,7 +1,7 @@
 /* One sharding rule for each op that has any. */
 #include <inttypes.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "passes/mesh/sharding.h"
 
 /* Other labels are numbers of axes. */

@@ -1,7 +1,7 @@
 /* Paddle's executor orders streams only within a job. Between jobs it needs named events. */
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "ir/paddle/dialect.h"
 #include "passes/paddle/prepare.h"
 

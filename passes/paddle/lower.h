@@ -2,7 +2,7 @@
 #ifndef PASSES_PADDLE_LOWER_H
 #define PASSES_PADDLE_LOWER_H
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "passes/paddle/lowering.h"
 
 /* The ops that cannot run, grouped by name and cause. */

@@ -2,7 +2,7 @@
 #ifndef PASSES_PADDLE_PREPARE_H
 #define PASSES_PADDLE_PREPARE_H
 
-#include "passes/split.h"
+#include "passes/split/split.h"
 
 /* One more than the largest chunk_id; 0 where no op has one. */
 int paddle_chunk_count(const module *m);

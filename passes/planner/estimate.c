@@ -1,7 +1,7 @@
 #include "passes/planner/estimate.h"
 
-#include "ir/geometry.h"
-#include "passes/gradient_flow.h"
+#include "ir/ops/geometry.h"
+#include "passes/autodiff/gradient_flow.h"
 #include "passes/planner/hints.h"
 
 static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1,

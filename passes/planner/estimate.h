@@ -2,7 +2,7 @@
 #ifndef PASSES_PLANNER_ESTIMATE_H
 #define PASSES_PLANNER_ESTIMATE_H
 
-#include "passes/schedule.h"
+#include "passes/order/schedule.h"
 
 /* One micro-batch of a forward op, with the gradient work that it gives rise to. */
 typedef struct op_costs {

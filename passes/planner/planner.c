@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "passes/compile.h"
-#include "passes/gradient_flow.h"
-#include "passes/simulate.h"
+#include "passes/autodiff/gradient_flow.h"
+#include "passes/driver/compile.h"
+#include "passes/timing/simulate.h"
 
 static void add_placement(planner *p, int chunks, placement where) {
   const ps_layout *l = &p->layout;

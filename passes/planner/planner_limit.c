@@ -9,7 +9,7 @@
 #include "passes/planner/hints.h"
 #include "passes/planner/planner.h"
 #include "passes/schedules/schedules.h"
-#include "passes/simulate.h"
+#include "passes/timing/simulate.h"
 
 enum { MOST_ROUNDS = 5, MOST_COMPILED_STRATEGIES = 6 };
 static const double TRIAL_EFFORT = 0.05;

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "ir/file.h"
-#include "ir/json.h"
-#include "ir/name_map.h"
+#include "ir/base/file.h"
+#include "ir/base/json.h"
+#include "ir/base/name_map.h"
 
 #define PROFILE_FORMAT "pipesplit-profile"
 enum { PROFILE_VERSION = 1 };

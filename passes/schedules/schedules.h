@@ -2,7 +2,7 @@
 #ifndef PASSES_SCHEDULES_SCHEDULES_H
 #define PASSES_SCHEDULES_SCHEDULES_H
 
-#include "passes/pipeline.h"
+#include "passes/timing/pipeline.h"
 
 typedef struct named_schedule {
   const char *name, *other_name;

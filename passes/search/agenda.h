@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 
 typedef struct agenda {
   double *times; /* per rank; INFINITY for one that has nothing to do yet */

@@ -4,7 +4,7 @@
 
 #include "passes/schedules/schedules.h"
 #include "passes/search/problem.h"
-#include "passes/simulate.h"
+#include "passes/timing/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
 enum { GREEDY_WORK = 700000, ANNEALING_WORK = 3300000 };

@@ -3,7 +3,7 @@
 #ifndef PASSES_SEARCH_SEARCH_H
 #define PASSES_SEARCH_SEARCH_H
 
-#include "passes/pipeline.h"
+#include "passes/timing/pipeline.h"
 
 typedef enum objective { OBJECTIVE_MAKESPAN, OBJECTIVE_SPAN } objective;
 

@@ -1,8 +1,8 @@
 /* Reads the last step of what `run --trace` wrote. */
 #include <math.h>
 
-#include "ir/file.h"
-#include "ir/json.h"
+#include "ir/base/file.h"
+#include "ir/base/json.h"
 #include "passes/show/view.h"
 
 static double figure(const json_document *d, const cJSON *item) {

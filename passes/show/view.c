@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "ir/memory_map.h"
-#include "passes/simulate.h"
+#include "ir/base/memory_map.h"
+#include "passes/timing/simulate.h"
 #include "passes/verifier/verify.h"
 
 void add_bar(arena *a, row *r, bar added, double *end) {

@@ -2,7 +2,7 @@
 #ifndef PASSES_SHOW_VIEW_H
 #define PASSES_SHOW_VIEW_H
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "pipesplit/show.h"
 
 /* A job that computes; message jobs only start a transfer, and are not drawn. */

@@ -2,7 +2,7 @@
 #ifndef PASSES_VERIFIER_OVERLAP_H
 #define PASSES_VERIFIER_OVERLAP_H
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 
 typedef struct lifetime {
   int64_t offset, bytes;

@@ -3,7 +3,7 @@
 #define PASSES_VERIFIER_PLAN_MESSAGES_H
 
 #include "ir/dialect.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 typedef struct message {
   bool sends;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/name_map.h"
-#include "passes/pipeline.h"
+#include "ir/base/name_map.h"
+#include "passes/timing/pipeline.h"
 
 enum { ABSENT = -1, MAX_MESSAGES = 1 << 25 };
 

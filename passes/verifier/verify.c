@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "ir/mesh_ops.h"
+#include "ir/mesh/mesh_ops.h"
 #include "passes/memory/place_memory.h"
 
 void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {

@@ -1,6 +1,6 @@
 /* Checks a memory map against lifetimes worked out afresh from the sub-programs and the job list. */
+#include "ir/base/memory_map.h"
 #include "ir/dialect.h"
-#include "ir/memory_map.h"
 #include "passes/verifier/overlap.h"
 #include "passes/verifier/verify.h"
 

@@ -4,9 +4,9 @@
  * verify_messages has followed. When one member reaches a collective in that run, so do all the others, and
  * no cycle can pass through it. What is left to prove is that the programs were made for this grid, and that
  * each gradient is summed once, when it is whole, and then left alone until opt. */
+#include "ir/base/name_map.h"
 #include "ir/dialect.h"
-#include "ir/mesh_ops.h"
-#include "ir/name_map.h"
+#include "ir/mesh/mesh_ops.h"
 #include "passes/verifier/verify.h"
 
 typedef struct mesh_check {

@@ -4,7 +4,7 @@
  * a send waits for the computing that was issued before it.
  *
  * These waits form a graph, and the plan can hang exactly if that has a cycle. */
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "ir/paddle/dialect.h"
 #include "passes/verifier/rings.h"
 #include "passes/verifier/verify.h"

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 
 static void *open_library(ps_context *context, const char *name) {
   void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);

@@ -6,7 +6,7 @@
 
 #include "runtime/ccl/stream_transport.h"
 #include "runtime/cuda/gpu.h"
-#include "runtime/load_module.h"
+#include "runtime/system/load_module.h"
 
 /* The first that can abort several communicators at once. */
 enum { OLDEST_NCCL = NCCL_VERSION(2, 22, 0) };

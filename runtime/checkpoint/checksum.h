@@ -2,7 +2,7 @@
 #ifndef RUNTIME_CHECKPOINT_CHECKSUM_H
 #define RUNTIME_CHECKPOINT_CHECKSUM_H
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 
 typedef struct checksum checksum;
 

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "ir/file.h"
-#include "ir/json.h"
+#include "ir/base/file.h"
+#include "ir/base/json.h"
 #include "runtime/checkpoint/index.h"
 #include "runtime/data/folder.h"
 #include "runtime/data/safetensors.h"

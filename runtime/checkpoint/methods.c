@@ -4,10 +4,10 @@
 
 #include <strings.h>
 
-#include "passes/registry.h"
+#include "passes/driver/registry.h"
 #include "runtime/checkpoint/rounds.h"
 #include "runtime/comm/group.h"
-#include "runtime/rank_view.h"
+#include "runtime/data/rank_view.h"
 
 static void broadcast_item(ps_group *group, const ps_reshard_item *item, int root) {
   operation o = {OPERATION_BROADCAST, (dtype)item->dtype, .peer = root, .output = item->data,

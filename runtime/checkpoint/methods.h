@@ -2,7 +2,7 @@
 #ifndef RUNTIME_CHECKPOINT_METHODS_H
 #define RUNTIME_CHECKPOINT_METHODS_H
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "pipesplit/checkpoint.h"
 
 /* One of ours, or of those in a's context. NULL names the default; an unknown name fails, listing the known.

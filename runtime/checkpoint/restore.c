@@ -2,7 +2,7 @@
  * method moves those; and each rank unpacks what it has received. The next batch takes over the buffers. */
 #include "runtime/checkpoint/restore.h"
 
-#include "ir/memory_map.h"
+#include "ir/base/memory_map.h"
 #include "runtime/checkpoint/shard_reader.h"
 #include "runtime/data/host_link.h"
 

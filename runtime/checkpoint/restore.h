@@ -4,7 +4,7 @@
 
 #include "runtime/checkpoint/methods.h"
 #include "runtime/checkpoint/read_plan.h"
-#include "runtime/launch.h"
+#include "runtime/launch/launch.h"
 
 typedef struct restore_request {
   read_request read;

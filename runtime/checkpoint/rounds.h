@@ -2,7 +2,7 @@
 #ifndef RUNTIME_CHECKPOINT_ROUNDS_H
 #define RUNTIME_CHECKPOINT_ROUNDS_H
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 #include "pipesplit/checkpoint.h"
 
 /* The round of each group, from 0: groups that share a rank get different ones. It colours their conflict

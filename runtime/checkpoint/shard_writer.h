@@ -2,7 +2,7 @@
 #ifndef RUNTIME_CHECKPOINT_SHARD_WRITER_H
 #define RUNTIME_CHECKPOINT_SHARD_WRITER_H
 
-#include "ir/file.h"
+#include "ir/base/file.h"
 #include "runtime/checkpoint/index.h"
 
 /* Makes the file, with its header. */

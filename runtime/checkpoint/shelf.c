@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ir/file.h"
+#include "ir/base/file.h"
 #include "runtime/checkpoint/index.h"
 #include "runtime/data/folder.h"
 

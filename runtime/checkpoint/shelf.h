@@ -3,7 +3,7 @@
 #ifndef RUNTIME_CHECKPOINT_SHELF_H
 #define RUNTIME_CHECKPOINT_SHELF_H
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 
 enum { NO_CHECKPOINT = -1 };
 

@@ -1,7 +1,7 @@
 /* The store as a table in memory: for threads, and for the rank that serves it over MPI. */
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "runtime/comm/meeting.h"
 #include "runtime/comm/waiting.h"
 

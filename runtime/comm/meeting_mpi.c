@@ -5,7 +5,7 @@
 #include "runtime/comm/meeting.h"
 #include "runtime/comm/mpi/module.h"
 #include "runtime/comm/waiting.h"
-#include "runtime/load_module.h"
+#include "runtime/system/load_module.h"
 
 /* MPI moves data only inside its calls. While a rank computes, its watch makes one this often. */
 #define BUSY_PAUSE 0.0005

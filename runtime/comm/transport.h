@@ -9,7 +9,7 @@
 #ifndef RUNTIME_COMM_TRANSPORT_H
 #define RUNTIME_COMM_TRANSPORT_H
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 #include "ir/type.h"
 #include "pipesplit/group.h"
 

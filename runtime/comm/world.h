@@ -6,7 +6,7 @@
 #ifndef RUNTIME_COMM_WORLD_H
 #define RUNTIME_COMM_WORLD_H
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "runtime/comm/group.h"
 #include "runtime/comm/meeting.h"
 #include "runtime/comm/waiting.h"

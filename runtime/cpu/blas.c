@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 
 /* As the CBLAS standard numbers them. */
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };

@@ -3,7 +3,7 @@
 #ifndef RUNTIME_CPU_BLAS_H
 #define RUNTIME_CPU_BLAS_H
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 #include "runtime/cpu/routines.h"
 
 typedef struct blas blas;

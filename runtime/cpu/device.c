@@ -11,7 +11,7 @@
 #include <xmmintrin.h>
 #endif
 
-#include "ir/memory_map.h"
+#include "ir/base/memory_map.h"
 #include "runtime/cpu/blas.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/pool.h"

@@ -4,7 +4,7 @@
 #define RUNTIME_CPU_DEVICE_H
 
 #include "runtime/cpu/routines.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 extern const device_table cpu_device_table;
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
 #include "runtime/cpu/walk.h"

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ir/routing.h"
+#include "ir/ops/routing.h"
 #include "runtime/cpu/kernels.h"
-#include "runtime/top_k.h"
+#include "runtime/device/top_k.h"
 
 typedef struct routing_settings {
   routing_geometry g;

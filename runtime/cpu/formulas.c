@@ -4,7 +4,7 @@
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
 #include "runtime/cpu/walk.h"
-#include "runtime/formula_of_op.h"
+#include "runtime/device/formula_of_op.h"
 
 typedef struct formula_settings {
   pieces elements;

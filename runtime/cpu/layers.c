@@ -1,5 +1,5 @@
 /* Softmax, the norms and attention, with their gradients. */
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
 
 /* The argument is [outer, length, inner], and the softmax runs along `length`. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
 

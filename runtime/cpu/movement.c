@@ -1,7 +1,7 @@
 /* Kernels that move elements without looking at them. */
 #include <string.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/walk.h"
 

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 
 /* Kernels follow one another within microseconds, and waking a thread takes tens. */
 enum { YIELDS_BEFORE_SLEEP = 400 };

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "ir/arena.h"
+#include "ir/base/arena.h"
 
 typedef struct pool pool;
 typedef void pool_function(const void *context, int thread, int64_t first, int64_t end);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cpu/blas.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/walk.h"

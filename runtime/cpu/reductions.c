@@ -1,5 +1,5 @@
 /* sum, mean, sum_to and square_sum. */
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
 #include "runtime/cpu/walk.h"

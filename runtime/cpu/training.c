@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/scalars.h"
-#include "runtime/learning_rate.h"
+#include "runtime/device/learning_rate.h"
 
 static bool run_tally(const void *settings, const kernel_call *call) {
   const dtype *elements = settings;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "runtime/cuda/ops.h"
-#include "runtime/load_module.h"
+#include "runtime/system/load_module.h"
 
 /* cuBLAS picks its algorithms by the room that it has, so that is fixed, at what it asks on Hopper. */
 enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256 };

@@ -6,7 +6,7 @@
 
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/kernels/kernel.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 /* Pinned memory that input passes through, so that copying it in does not wait for the GPU. A part is used
  * again once its event has passed, or after the host has waited for the device. */

@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 #include "runtime/comm/streams.h"
 
 /* Makes the GPU of this local rank the calling thread's, and returns its number. Where the launcher shows a

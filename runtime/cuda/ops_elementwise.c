@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "runtime/cuda/kernels/elementwise.h"
 #include "runtime/cuda/ops.h"
 

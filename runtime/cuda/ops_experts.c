@@ -1,5 +1,5 @@
 /* Routing tokens to experts and back. */
-#include "ir/routing.h"
+#include "ir/ops/routing.h"
 #include "runtime/cuda/kernels/experts.h"
 #include "runtime/cuda/ops.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/kernels/formulas.h"
 #include "runtime/cuda/ops.h"
-#include "runtime/formula_of_op.h"
+#include "runtime/device/formula_of_op.h"
 
 void build_formula(op_builder *b) {
   formula_settings s = {formula_of(b->o), (float)op_float(b->o, "exponent"), type_count(output_type(b))};

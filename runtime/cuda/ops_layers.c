@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/embedding.h"
 #include "runtime/cuda/kernels/rows.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cuda/kernels/movement.h"
 #include "runtime/cuda/ops.h"
 

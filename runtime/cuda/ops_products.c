@@ -1,5 +1,5 @@
 /* Matrix products, by cuBLAS. */
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cuda/kernels/elementwise.h"
 #include "runtime/cuda/ops.h"
 

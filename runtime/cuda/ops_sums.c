@@ -1,4 +1,4 @@
-#include "ir/geometry.h"
+#include "ir/ops/geometry.h"
 #include "runtime/cuda/kernels/sums.h"
 #include "runtime/cuda/ops.h"
 

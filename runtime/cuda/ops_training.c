@@ -3,7 +3,7 @@
 #include "runtime/cuda/kernels/movement.h"
 #include "runtime/cuda/kernels/training.h"
 #include "runtime/cuda/ops.h"
-#include "runtime/learning_rate.h"
+#include "runtime/device/learning_rate.h"
 
 void build_tally(op_builder *b) {
   tally_settings tally = {element_of(operand_type(b, 0)), element_of(operand_type(b, 1))};

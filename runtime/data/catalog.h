@@ -2,8 +2,8 @@
 #ifndef RUNTIME_DATA_CATALOG_H
 #define RUNTIME_DATA_CATALOG_H
 
-#include "ir/name_map.h"
-#include "runtime/rank_view.h"
+#include "ir/base/name_map.h"
+#include "runtime/data/rank_view.h"
 
 typedef struct holding {
   int rank;

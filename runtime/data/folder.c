@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "ir/writer.h"
+#include "ir/base/writer.h"
 
 bool is_folder(const char *path) {
   struct stat status;

@@ -2,7 +2,7 @@
 #ifndef RUNTIME_DATA_FOLDER_H
 #define RUNTIME_DATA_FOLDER_H
 
-#include "ir/file.h"
+#include "ir/base/file.h"
 
 typedef struct folder_listing {
   const char **items; /* names, in no order, without . and .. */

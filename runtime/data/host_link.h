@@ -3,7 +3,7 @@
 #ifndef RUNTIME_DATA_HOST_LINK_H
 #define RUNTIME_DATA_HOST_LINK_H
 
-#include "runtime/launch.h"
+#include "runtime/launch/launch.h"
 
 enum { CHUNK_BYTES = 4 << 20 }; /* how much of a tensor is on its way at once */
 

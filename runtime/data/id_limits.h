@@ -2,8 +2,8 @@
 #ifndef RUNTIME_DATA_ID_LIMITS_H
 #define RUNTIME_DATA_ID_LIMITS_H
 
-#include "ir/name_map.h"
-#include "ir/plan.h"
+#include "ir/base/name_map.h"
+#include "ir/plan/plan.h"
 
 /* Both are counts of ids from 0, or 0 where there is no limit. They differ where an input becomes an id by
  * arithmetic that is not followed. */

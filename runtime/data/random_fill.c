@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/name_map.h"
-#include "runtime/philox.h"
+#include "ir/base/name_map.h"
+#include "runtime/device/philox.h"
 
 enum { PER_BLOCK = 4 };
 

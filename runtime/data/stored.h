@@ -3,8 +3,8 @@
 #ifndef RUNTIME_DATA_STORED_H
 #define RUNTIME_DATA_STORED_H
 
-#include "ir/context.h"
-#include "ir/name_map.h"
+#include "ir/base/context.h"
+#include "ir/base/name_map.h"
 #include "runtime/data/box.h"
 #include "runtime/data/encoding.h"
 

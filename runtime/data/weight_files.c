@@ -1,7 +1,7 @@
 #include "runtime/data/weight_files.h"
 
-#include "ir/file.h"
-#include "ir/json.h"
+#include "ir/base/file.h"
+#include "ir/base/json.h"
 #include "runtime/data/folder.h"
 #include "runtime/data/safetensors.h"
 

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "runtime/comm/waiting.h"
-#include "runtime/interpreter.h"
-#include "tests/unit/group_suite.h"
+#include "runtime/interpreter/interpreter.h"
+#include "tests/support/group_suite.h"
 
 /* With a tied weight, a value that skips stages, dropout and clipping. */
 static const char PROGRAM[] =

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/comm/waiting.h"
-#include "tests/unit/group_suite.h"
+#include "tests/support/group_suite.h"
 
 typedef struct command {
   const device_table *device;

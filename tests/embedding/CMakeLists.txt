@@ -1,4 +1,4 @@
-# The example, on the public static libraries. tests/test_packaging.py builds it as a project of its own.
+# The example, on the public static libraries. tests/tools/test_packaging.py builds it as a project of its own.
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/host_compiler/*.c)
 add_executable(host_compiler ${sources})
 target_link_libraries(host_compiler PRIVATE pipesplit::runtime_static m)

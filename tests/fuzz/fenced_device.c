@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/memory_map.h"
+#include "ir/base/memory_map.h"
 #include "runtime/cpu/device.h"
 
 enum { GUARD_BYTES = 4096 };

@@ -2,7 +2,7 @@
 #ifndef TESTS_FUZZ_FUZZ_H
 #define TESTS_FUZZ_FUZZ_H
 
-#include "ir/context.h"
+#include "ir/base/context.h"
 #include "pipesplit/run.h"
 
 typedef struct bytes {

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ir/writer.h"
+#include "ir/base/writer.h"
 #include "tests/fuzz/mutate.h"
 
 static const char *some_type(mutation *m) {

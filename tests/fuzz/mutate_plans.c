@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "ir/base/json.h"
 #include "ir/dialect.h"
-#include "ir/json.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "tests/fuzz/mutate.h"
 
 static cJSON *member(const cJSON *object, const char *key) { return cJSON_GetObjectItem(object, key); }

@@ -3,7 +3,7 @@
 
 #include "ir/dialect.h"
 #include "runtime/cpu/device.h"
-#include "runtime/interpreter_code.h"
+#include "runtime/interpreter/interpreter_code.h"
 #include "tests/fuzz/mutate.h"
 
 enum { ATTEMPTS = 12, SHORT_PROGRAM = 4096, SMALL_TENSOR_BYTES = 16 << 10 };

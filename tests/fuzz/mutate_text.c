@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/writer.h"
+#include "ir/base/writer.h"
 #include "tests/fuzz/mutate.h"
 
 int below(mutation *m, int count) {

@@ -39,17 +39,17 @@ LAYOUTS = [
 ]
 
 # The sources whose strings are a target's words.
-PLAN_WORDS = ["grammar/plan_reader.c", "ir/plan.c", "ir/stage_costs.c", "ir/op_table.c", "ir/type.c"]
-PADDLE_WORDS = ["grammar/paddle*", "ir/paddle/*", "passes/paddle/*"]
+PLAN_WORDS = ["grammar/plan_reader.c", "ir/plan/plan.c", "ir/plan/stage_costs.c", "ir/ops/op_table.c", "ir/type.c"]
+PADDLE_WORDS = ["grammar/paddle/*", "ir/paddle/*", "passes/paddle/*"]
 WORDS = {
-    "program_text": ["ir/op_table.c", "ir/type.c", "ir/module.c", "grammar/program*"],
+    "program_text": ["ir/ops/op_table.c", "ir/type.c", "ir/module.c", "grammar/text/*"],
     "paddle_text": PADDLE_WORDS,
     "paddle_json": PADDLE_WORDS,
     "plan": PLAN_WORDS,
     "plan_run": PLAN_WORDS,
-    "costs": ["passes/costs_file.c"],
+    "costs": ["passes/timing/costs_file.c"],
     "profile": ["passes/planner/profile_file.c"],
-    "schedule_csv": ["passes/torch_csv.c"],
+    "schedule_csv": ["passes/order/torch_csv.c"],
     "safetensors": ["runtime/data/safetensors.c", "runtime/data/encoding.c", "runtime/data/weight_files.c"],
     "npy": ["runtime/data/token_file.c"],
     "checkpoint_index": ["runtime/checkpoint/index_read.c", "ir/type.c"],

@@ -2,8 +2,8 @@
  */
 #include <string.h>
 
-#include "tests/unit/kernel_suite.h"
-#include "tests/unit/support.h"
+#include "tests/support/kernel_suite.h"
+#include "tests/support/support.h"
 
 /* Shapes that reach what only the GPU's kernels have: several tiles, slices and warps, and grids that loop.
  */

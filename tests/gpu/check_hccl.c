@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "runtime/ccl/ascend.h"
-#include "tests/unit/group_suite.h"
+#include "tests/support/group_suite.h"
 
 typedef struct npu {
   const launched_rank *self;

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "runtime/data/safetensors.h"
-#include "tests/unit/support.h"
+#include "tests/support/support.h"
 
 static const float *floats_of(arena *a, const stored_tensor *t) {
   float *values = arena_alloc(a, (size_t)box_count(&t->whole), sizeof *values);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/name_map.h"
+#include "ir/base/name_map.h"
 #include "tests/stand_in/fabric.h"
 
 enum { MAX_ABORTS = 64 };

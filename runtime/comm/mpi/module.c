@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/comm/waiting.h"
-#include "runtime/load_module.h"
+#include "runtime/system/load_module.h"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request fits in a transfer's handle");
 

@@ -1,4 +1,4 @@
-/* Dropout, with the words of runtime/philox.h made many blocks at a time. */
+/* Dropout, with the words of runtime/device/philox.h made many blocks at a time. */
 #ifndef RUNTIME_CPU_VECTOR_DROPOUT_H
 #define RUNTIME_CPU_VECTOR_DROPOUT_H
 

@@ -3,7 +3,7 @@
 #define RUNTIME_CUDA_KERNELS_ELEMENTWISE_H
 
 #include "runtime/cuda/kernels/kernel.h"
-#include "runtime/philox.h"
+#include "runtime/device/philox.h"
 
 typedef enum map_function {
   MAP_SCALE,

@@ -1,6 +1,6 @@
 #include "runtime/cuda/kernels/experts.h"
 #include "runtime/cuda/kernels/threads.cuh"
-#include "runtime/top_k.h"
+#include "runtime/device/top_k.h"
 
 /* -1 also for one that is out of range. */
 DEVICE_FUNCTION int64_t slot_at(const kernel_buffers &b, const routing_settings &s, int64_t at) {

@@ -3,7 +3,7 @@
 #define RUNTIME_CUDA_KERNELS_FORMULAS_H
 
 #include "runtime/cuda/kernels/kernel.h"
-#include "runtime/formulas.h"
+#include "runtime/device/formulas.h"
 
 typedef struct formula_settings {
   formula function;

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "ir/limits.h"
+#include "ir/base/limits.h"
 
 enum { WARP = 32, BLOCK = 256, MAX_BUFFERS = 8 };
 

@@ -1,0 +1,62 @@
+/* Shape rules of `minimize`, and of the once-a-step ops that it turns into. */
+#include "ir/ops/shape_rules.h"
+
+static const type tally_type = {.dtype = DTYPE_F64, .rank = 1, .dims = {2}};
+static const type scale_type = {.dtype = DTYPE_F32};
+static const type rate_type = {.dtype = DTYPE_F64};
+
+void shape_of_tally(shape_call *call) {
+  need_float(call, 0, 0);
+  for (int i = 0; i < call->arg_count; i++)
+    if (type_count(operand(call, i)) != 1)
+      refuse(call, "%s, but must be one number; reduce it with sum or mean", describe_operand(call, i));
+  call->results[0] = tally_type;
+}
+
+void shape_of_learning_rate(shape_call *call) {
+  const op *o = call->op;
+  if (!op_string_is(o, "decay", "none") && op_int(o, "decay_steps") <= op_int(o, "warmup_steps"))
+    refuse(call, "with decay, decay_steps must be given, and be above warmup_steps");
+  call->results[0] = rate_type;
+}
+
+void shape_of_minimize(shape_call *call) {
+  static const char *const owners[][2] = {
+      {"momentum", "sgd"}, {"beta1", "adamw"}, {"beta2", "adamw"}, {"eps", "adamw"}};
+  shape_of_tally(call);
+  shape_of_learning_rate(call);
+  for (size_t i = 0; i < sizeof owners / sizeof *owners; i++)
+    if (op_attr(call->op, owners[i][0]) && !op_string_is(call->op, "optimizer", owners[i][1]))
+      refuse(call, "%s belongs to the optimizer \"%s\"; remove it", owners[i][0], owners[i][1]);
+  if (op_attr(call->op, "clip_norm") && op_float(call->op, "clip_norm") == 0)
+    refuse(call, "clip_norm must be above 0; leave it out for no clipping");
+}
+
+void shape_of_report(shape_call *call) { need_type(call, 0, &tally_type); }
+
+void shape_of_square_sum(shape_call *call) {
+  need_float(call, 0, 0);
+  call->results[0] = (type){.dtype = DTYPE_F64, .rank = 1, .dims = {1}};
+}
+
+void shape_of_gradient_scale(shape_call *call) {
+  need_type(call, 0, &tally_type);
+  call->results[0] = scale_type;
+  const attr *order = op_attr(call->op, "order");
+  bool clips = call->arg_count == 2;
+  if (clips != (order != NULL) || clips != (op_attr(call->op, "clip_norm") != NULL))
+    refuse(call, "the squares, clip_norm and order go together");
+  if (!order) return;
+  need_type(call, 1, &(type){.dtype = DTYPE_F64, .rank = 1, .dims = {order->count}});
+  for (int i = 0; i < order->count; i++)
+    if (order->items[i].integer < 0 || order->items[i].integer >= order->count)
+      refuse(call, "order must hold positions from 0 to %d", order->count - 1);
+}
+
+void shape_of_update(shape_call *call) {
+  const type *w = need_float(call, 0, 0);
+  for (int i = 1; i < call->arg_count; i++)
+    need_type(call, i, i == 2 ? &scale_type : i == 3 ? &rate_type : w);
+}
+
+void shape_of_assign(shape_call *call) { need_type(call, 1, operand(call, 0)); }

@@ -1,0 +1,125 @@
+/* From one rank's program, with its own sends, receives and roles, to that rank's plan. */
+#include "ir/paddle/dialect.h"
+#include "passes/autodiff/gradient_flow.h"
+#include "passes/driver/compile.h"
+#include "passes/order/schedule.h"
+#include "passes/paddle/prepare.h"
+#include "passes/passes.h"
+#include "passes/schedules/schedules.h"
+#include "passes/split/accumulation.h"
+#include "passes/split/pieces.h"
+#include "passes/verifier/verify.h"
+
+static bool follows(const ps_plan *plan, const named_schedule *schedule) {
+  return find_named_schedule(plan->layout.schedule) == schedule;
+}
+
+static void schedule_rank(ps_plan *plan, const module *m, int rank) {
+  const named_schedule *schedule = find_named_schedule(plan->layout.schedule);
+  if (!plan->layout.chunks && schedule && schedule->any_chunks && is_paddle(m)) {
+    int stated = paddle_chunk_count(m);
+    if (stated <= MAX_STAGES / plan->layout.pp && stated > schedule->chunks) plan->layout.chunks = stated;
+  }
+  schedule_plan(plan, NULL);
+  plan->ranks += rank;
+  plan->rank_count = 1;
+  for (int s = 0; s < plan->stage_count; s++)
+    if (plan->stage_rank[s] != rank) plan->stage_rank[s] = -1;
+}
+
+/* In our text a mark holds for the ops after it too. */
+static int *follow_stage_marks(arena *a, const ps_plan *plan, const module *m, int first_stage) {
+  int *stages = arena_ints(a, (size_t)m->op_count, NO_STAGE);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    if (o->stage != NO_STAGE && (o->stage >= plan->stage_count || plan->stage_rank[o->stage] < 0))
+      fail_at(a->context, op_location(m, o), "stage %d is not on rank %d under %s", o->stage,
+              plan->ranks->rank, plan->layout.schedule);
+    stages[i] = o->stage != NO_STAGE ? o->stage : i ? stages[i - 1] : first_stage;
+  }
+  return stages;
+}
+
+/* NULL where the rank has one stage. */
+static int *find_stages(arena *a, const ps_plan *plan, const module *m, const role *roles) {
+  int *own = arena_ints(a, (size_t)plan->stage_count, NO_STAGE), chunks = 0;
+  for (int s = 0; s < plan->stage_count; s++)
+    if (plan->stage_rank[s] >= 0) own[chunks++] = s;
+  if (chunks == 1) return NULL;
+  if (!is_paddle(m)) return follow_stage_marks(a, plan, m, own[0]);
+  int *stages = paddle_find_chunks(a, m, roles, chunks);
+  for (int i = 0; i < m->op_count; i++) stages[i] = own[stages[i]];
+  return stages;
+}
+
+/* Only 1F1B's order is safe on the one stream that splitting gives all messages. */
+static void spread_over_streams(const rank_plan *rank) {
+  for (int p = 0; p < rank->program_count; p++) {
+    module *m = rank->programs[p].body;
+    for (op *o = m->ops; o < m->ops + m->op_count; o++) {
+      if (!(o->traits & (TRAIT_SENDS | TRAIT_RECEIVES))) continue;
+      message_address to = m->dialect->address(m, o);
+      const char *stream = o->traits & TRAIT_RECEIVES
+                               ? "recv_stream"
+                               : arena_format(m->store, "send_stream_%d", to.ring < 0 ? to.peer : to.ring);
+      op_set_attr(m->store, o, attr_string("execution_stream", stream));
+    }
+  }
+}
+
+static bool has_halves(const rank_plan *rank) {
+  for (int i = 0; i < rank->jobs.count; i++)
+    if (rank->jobs.items[i].type == JOB_BACKWARD_B) return true;
+  return false;
+}
+
+static void split_rank(arena *a, ps_plan *plan, const module *m) {
+  rank_plan *rank = plan->ranks;
+  const role *roles = find_roles(a, m);
+  part *parts = assign_parts(a, plan, rank, m, roles, find_stages(a, plan, m, roles));
+  if (is_paddle(m) && has_halves(rank)) m = paddle_halve_backward(plan->arena, a, m, &parts);
+  if (is_paddle(m) && follows(plan, &schedule_fthenb)) /* as Paddle's FThenB, unlike its other passes, does */
+    for (int i = 0; i < m->op_count; i++) parts[i].anonymous = parts[i].type == JOB_BACKWARD;
+  cut_into_pieces(a, plan, rank, m, parts, JOB_FORWARD, plan->layout.cut_forward);
+  cut_into_pieces(a, plan, rank, m, parts, JOB_BACKWARD, plan->layout.cut_backward);
+  split_into_programs(plan, rank, m, parts);
+  if (!follows(plan, &schedule_1f1b)) spread_over_streams(rank);
+  if (is_paddle(m)) paddle_record_events(a, rank);
+  const char *lost = find_lost_gradients(a, plan, rank);
+  if (lost) notify(a->context, PS_WARNING, (location){.source = m->source}, "%s", lost);
+}
+
+ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, int rank) {
+  ps_plan *plan = plan_new(parent, PLAN_OF_RANKS, layout);
+  plan->source_module = m;
+  if (rank < 0 || rank >= plan->layout.pp)
+    fail(parent->context, PS_ERROR_USAGE, "there is no stage %d with --pp %d; stages count from 0", rank,
+         plan->layout.pp);
+  if (!m->op_count) fail_at(parent->context, (location){.source = m->source}, "the program is empty");
+  if (plan->layout.recompute || plan->layout.costs)
+    fail(parent->context, PS_ERROR_USAGE,
+         "--recompute and --costs are for whole programs; leave them out with --stage");
+  const op *minimize = find_minimize(m);
+  if (minimize)
+    notify(parent->context, PS_WARNING, op_location(m, minimize),
+           "one rank's program is not differentiated, so this plan cannot run; write its gradients and "
+           "updates, or "
+           "split the whole program without --stage");
+  schedule_rank(plan, m, rank);
+  arena *scratch = arena_new(parent);
+  split_rank(scratch, plan, m);
+  arena_free(scratch);
+  verify_plan(plan);
+  require_memory_limit(plan);
+  return plan;
+}
+
+ps_status ps_plan_compile_rank(const ps_module *m, const ps_layout *layout, int rank, ps_plan **plan) {
+  trap t;
+  *plan = NULL;
+  if (TRAP(module_context(m), &t)) {
+    *plan = compile_rank(&t.scratch, m, layout, rank);
+    arena_detach((*plan)->arena);
+  }
+  return trap_close(&t);
+}

@@ -1,0 +1,147 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/comm/waiting.h"
+#include "runtime/interpreter/interpreter_code.h"
+
+rank_tensors interpreter_parameters(const interpreter *it) { return it->parameters; }
+rank_tensors interpreter_states(const interpreter *it) { return it->states; }
+rank_tensors interpreter_inputs(const interpreter *it) { return it->inputs; }
+rank_tensors interpreter_outputs(const interpreter *it) { return it->outputs; }
+
+static void fail_in_kernel(const interpreter *it, const routine *r, const op *o) {
+  ps_context *context = it->arena->context;
+  notify(context, PS_ERROR, op_location(r->body, o), "%s; in %s of step %" PRId64,
+         it->options.device->failure, describe_job(it->arena, it->job), it->step);
+  fail_unless_ok(context, PS_ERROR_RUN);
+}
+
+static ps_task **pigeonhole(const interpreter *it, int index, int micro_batch) {
+  return &it->tasks[(size_t)micro_batch * (size_t)it->pigeonhole_count + (size_t)index];
+}
+
+static void await_message(interpreter *it, int index, int micro_batch) {
+  ps_task **task = pigeonhole(it, index, micro_batch);
+  if (!*task) return;
+  double start = it->options.hooks.job_done ? monotonic_seconds() : 0;
+  task_finish(*task);
+  *task = NULL;
+  if (it->options.hooks.job_done) it->waited += monotonic_seconds() - start;
+}
+
+/* The arguments come first among the operands, and the result last. */
+static void post_message(interpreter *it, const instruction *i, void *const *data) {
+  operation o = i->message->operation;
+  if (i->op->arg_count) o.input = data[0];
+  if (i->op->result_count) o.output = data[i->operand_count - 1];
+  await_message(it, i->index, it->job.micro_batch);
+  *pigeonhole(it, i->index, it->job.micro_batch) = group_post(it->options.group, &o, 1, i->message->what);
+}
+
+/* Only a wait for messages has a deadline, so they are waited for before the device is. */
+static device *drained_device(const interpreter *it) {
+  if (it->options.group) group_drain(it->options.group);
+  return it->options.device;
+}
+
+static void fetch_input(interpreter *it, int index, void *buffer) {
+  const interpreter_hooks *hooks = &it->options.hooks;
+  device *d = it->options.device;
+  hooks->fill_input(hooks->user, index, it->step, it->job.micro_batch, it->staging ? it->staging : buffer);
+  if (it->staging)
+    d->table->copy_in(d, buffer, it->staging, (size_t)type_bytes(it->inputs.items[index].type));
+}
+
+static void give_output(interpreter *it, int index, const void *buffer) {
+  const interpreter_hooks *hooks = &it->options.hooks;
+  if (!hooks->take_output) return;
+  device *d = drained_device(it);
+  if (it->staging)
+    d->table->copy_out(d, it->staging, buffer, (size_t)type_bytes(it->outputs.items[index].type));
+  hooks->take_output(hooks->user, index, it->step, it->job.micro_batch, it->staging ? it->staging : buffer);
+}
+
+/* It is read at once, since a later op may reuse its buffer. */
+static void read_tally(interpreter *it, const void *buffer) {
+  double tally[2];
+  device *d = drained_device(it);
+  d->table->copy_out(d, tally, buffer, sizeof tally);
+  it->result = (step_result){true, tally[1] == 0 ? 0 : tally[0] / tally[1], tally[0], tally[1]};
+  if (!isfinite(it->result.loss))
+    fail(it->arena->context, PS_ERROR_RUN,
+         "the loss is %s at step %" PRId64
+         "; check the data and weights, lower the learning rate, or set clip_norm",
+         isnan(it->result.loss) ? "nan" : "infinite", it->step);
+}
+
+static bool was_written(interpreter *it, int state) {
+  bool written = it->written_in[state] == it->runs;
+  it->written_in[state] = it->runs;
+  return written;
+}
+
+static void run_routine(interpreter *it, routine *r) {
+  int micro_batch = it->job.micro_batch;
+  for (const moving_operand *o = r->moving; o < r->moving + r->moving_count; o++)
+    r->operands[o->operand] = it->base + slot_offset(it->memory, o->slot, micro_batch);
+  kernel_call call = {.device = it->options.device,
+                      .seed = it->options.seed,
+                      .step = it->step,
+                      .micro_batch = it->options.first_micro_batch + micro_batch};
+  for (int n = 0; n < r->instruction_count; n++) {
+    const instruction *i = &r->instructions[n];
+    call.data = r->operands + i->first_operand;
+    switch (i->kind) {
+      case INSTRUCTION_KERNEL:
+        call.accumulate = i->index != NO_INDEX && was_written(it, i->index);
+        if (!i->kernel.run(i->kernel.settings, &call)) fail_in_kernel(it, r, i->op);
+        break;
+      case INSTRUCTION_INPUT: fetch_input(it, i->index, call.data[0]); break;
+      case INSTRUCTION_OUTPUT: give_output(it, i->index, call.data[0]); break;
+      case INSTRUCTION_REPORT: read_tally(it, call.data[0]); break;
+      case INSTRUCTION_POST: post_message(it, i, call.data); break;
+      case INSTRUCTION_AWAIT: await_message(it, i->index, micro_batch); break;
+    }
+  }
+}
+
+static void await_due_sends(interpreter *it, int j) {
+  for (int due = it->first_due[j]; due != NO_INDEX; due = it->next_due[due]) {
+    job sender = it->options.rank->jobs.items[due];
+    const routine *r = &it->routines[plan_program_index(it->options.plan, sender)];
+    for (int i = 0; i < r->send_count; i++) await_message(it, r->sends[i], sender.micro_batch);
+  }
+}
+
+static void run_job(interpreter *it, int j) {
+  const interpreter_options *options = &it->options;
+  job next = it->job = options->rank->jobs.items[j];
+  if (options->group)
+    group_at(options->group, job_type_name(next.type), it->step, next.type == JOB_OPT ? -1 : next.stage,
+             next.micro_batch);
+  double start = options->hooks.job_done ? monotonic_seconds() : 0;
+  it->waited = 0;
+  await_due_sends(it, j);
+  if (next.type == JOB_OPT) mesh_finish_sums(it->mesh);
+  int index = plan_program_index(options->plan, next);
+  if (index >= 0) run_routine(it, &it->routines[index]);
+  if (!options->hooks.job_done) return;
+  options->device->table->synchronize(drained_device(it));
+  options->hooks.job_done(options->hooks.user, it->step, next,
+                          (job_times){start, monotonic_seconds(), it->waited});
+}
+
+step_result interpreter_step(interpreter *it, int64_t step) {
+  it->runs++;
+  it->step = step;
+  it->result = (step_result){0};
+  it->is_running = true;
+  int job_count = it->options.rank->jobs.count;
+  for (int j = 0; j < job_count; j++) run_job(it, j);
+  await_due_sends(it, job_count);
+  device *d = drained_device(it);
+  d->table->synchronize(d);
+  it->is_running = false;
+  if (it->options.group) group_at(it->options.group, "the end", step, -1, -1);
+  return it->result;
+}

@@ -1,0 +1,91 @@
+/* What the parts of ps_run share: run.c prepares and launches, and each run_*.c does one thing on a rank. */
+#ifndef RUNTIME_TRAINER_RUN_H
+#define RUNTIME_TRAINER_RUN_H
+
+#include "ir/base/file.h"
+#include "pipesplit/run.h"
+#include "runtime/checkpoint/index.h"
+#include "runtime/checkpoint/methods.h"
+#include "runtime/data/feed.h"
+#include "runtime/data/host_link.h"
+#include "runtime/interpreter/interpreter.h"
+
+/* Made and checked before the ranks start, which only read it. */
+typedef struct run_setup {
+  const ps_plan *plan;
+  ps_run_options options;
+  const device_table *device;
+  const catalog *catalog;
+  /* Parameters come from one of these three. */
+  const checkpoint *stored;
+  const tensor_set *weights;
+  const fill_rule *inits; /* for each parameter */
+  const ps_reshard_method *reshard_method;
+  rank_lists reshard_groups;
+  const source *program;      /* for checkpoints to keep, or NULL */
+  const feed *feeds;          /* for each input */
+  const uint64_t *first_rows; /* of each input, in the first step */
+  uint64_t seed;
+  int64_t first_step, last_step;
+  int64_t micro_batches; /* in a step, over all replicas */
+} run_setup;
+
+typedef struct rank_run {
+  const run_setup *setup;
+  const launched_rank *self;
+  arena *arena;
+  rank_view view;
+  device *device;
+  host_link link;
+  interpreter *interpreter;
+  int *inputs;    /* for each of the interpreter's, its number in the catalog */
+  void **buffers; /* for the catalog's parameters, then its states: where this rank has its part, or NULL */
+  struct checkpoint_writer *checkpoints; /* or NULL */
+  struct output_stream *outputs;         /* or NULL */
+  struct trace_stream *trace;            /* or NULL */
+  output_file *save;                     /* where it has to stay open from the start */
+} rank_run;
+
+/* run_settings.c */
+void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sources,
+                       launch_request *request);
+
+/* run_rank.c */
+void run_rank(const launched_rank *self, void *setup);
+/* Where a micro-batch of the step, counted over all replicas, starts in the rows of an input. */
+uint64_t run_row(const run_setup *setup, int input, int64_t step, int64_t micro_batch);
+/* Fails where a callback has returned false. */
+void run_obey(const rank_run *run, bool go_on);
+
+/* run_weights.c. Checking comes before the ranks start. */
+void check_weights(arena *a, const tensor_set *weights, const held_tensors *parameters);
+void load_weights(rank_run *run);
+
+/* run_checkpoints.c. All ranks call each together. Opening refuses a folder that could not be written. */
+void restore_tensors(rank_run *run);
+void open_checkpoints(rank_run *run);
+/* After loading. What is not finite by then, such as a mask, may be saved; what becomes so may not. */
+void survey_starting_tensors(rank_run *run);
+/* It does nothing where the folder has that step already. */
+void save_checkpoint(rank_run *run, int64_t step);
+/* Saves one if it is due. Returns whether the run is to stop early. */
+bool checkpoint_after_step(rank_run *run, int64_t step);
+
+/* run_save.c. Preparing refuses a file that could not be written; all ranks save together. */
+void prepare_save(rank_run *run);
+void save_parameters(rank_run *run);
+
+/* run_outputs.c. A rank keeps a step's outputs, and all ranks then deliver them together. */
+void open_outputs(rank_run *run);
+void keep_output(void *run, int index, int64_t step, int micro_batch, const void *host);
+void deliver_outputs(rank_run *run, int64_t step);
+void close_outputs(rank_run *run);
+
+/* run_trace.c, likewise. Starting sets the ranks' common time 0. */
+void open_trace(rank_run *run);
+void start_trace(rank_run *run);
+void keep_job_times(void *run, int64_t step, job done, job_times times);
+void deliver_trace(rank_run *run, int64_t step);
+void close_trace(rank_run *run);
+
+#endif

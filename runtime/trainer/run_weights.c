@@ -1,0 +1,68 @@
+/* Starting weights. Each rank reads or makes only its own parts, a chunk at a time. */
+#include "runtime/trainer/run.h"
+
+static void check_weight(arena *a, const stored_tensor *stored, const held_tensor *t) {
+  box wanted = box_whole(&t->whole);
+  const box *found = &stored->whole;
+  bool same_shape = box_equal(found, &wanted);
+  if (same_shape && encoding_converts(stored->encoding, t->whole.dtype) &&
+      (stored->encoding->kind == 'f') == dtype_is_float(t->whole.dtype))
+    return;
+  bool transposed = !same_shape && found->rank == 2 && wanted.rank == 2 &&
+                    found->shape[0] == wanted.shape[1] && found->shape[1] == wanted.shape[0];
+  fail(a->context, PS_ERROR_INPUT, "%s: %s is %s, but the program's parameter is %s%s", stored->source->name,
+       t->name, describe_stored(a, stored), describe_type(a, &t->whole),
+       transposed ? "; transpose it, since `linear` takes [out, in]" : "");
+}
+
+void check_weights(arena *a, const tensor_set *weights, const held_tensors *parameters) {
+  const held_tensor *missing = NULL;
+  int missing_count = 0;
+  for (const held_tensor *t = parameters->items; t != parameters->items + parameters->count; t++) {
+    const stored_tensor *stored = tensor_set_find(weights, t->name);
+    if (stored) check_weight(a, stored, t);
+    if (!stored && !missing_count++) missing = t;
+  }
+  const char *others = tensor_set_others(a, weights, &parameters->by_name);
+  if (missing)
+    fail(a->context, PS_ERROR_INPUT, "%s has no tensor for the parameter %%%s (%s)%s%s%s", weights->name,
+         missing->name, describe_type(a, &missing->whole),
+         missing_count > 1 ? arena_format(a, ", nor for %d more", missing_count - 1) : "",
+         others ? "; these of its names match no parameter: " : "", others ? others : "");
+  if (others)
+    notify(a->context, PS_WARNING, (location){0}, "%s: ignoring %s, for which the program has no parameter",
+           weights->name, others);
+}
+
+static void make_chunk(const rank_run *run, int index, const box *chunk, char *out) {
+  const run_setup *setup = run->setup;
+  const held_tensor *t = &setup->catalog->parameters.items[index];
+  if (setup->weights) {
+    stored_read_box(run->arena->context, tensor_set_find(setup->weights, t->name), chunk, t->whole.dtype,
+                    out);
+    return;
+  }
+  box whole = box_whole(&t->whole);
+  box_runs runs = box_runs_in(&whole, chunk);
+  for (int64_t i = 0; i < runs.count; i++)
+    fill_elements(&setup->inits[index], (uint64_t)box_locate(&whole, chunk, i * runs.length), runs.length,
+                  out + i * runs.length * dtype_size(t->whole.dtype));
+}
+
+void load_weights(rank_run *run) {
+  const held_tensors *parameters = &run->setup->catalog->parameters;
+  arena *scratch = arena_new(run->arena);
+  char *host = arena_resize(scratch, NULL, 0, CHUNK_BYTES);
+  for (int i = 0; i < parameters->count; i++) {
+    const holding *mine = holding_of(&parameters->items[i], run->view.rank);
+    int size = dtype_size(parameters->items[i].whole.dtype);
+    for (int64_t k = 0; mine && k < box_chunk_count(&mine->part, CHUNK_BYTES / size); k++) {
+      group_at(run->self->world, "loading weights", 0, -1, -1);
+      box chunk = box_chunk(&mine->part, CHUNK_BYTES / size, k);
+      make_chunk(run, i, &chunk, host);
+      char *place = (char *)run->buffers[i] + box_locate(&mine->part, &chunk, 0) * size;
+      run->device->table->copy_in(run->device, place, host, (size_t)(box_count(&chunk) * size));
+    }
+  }
+  arena_free(scratch);
+}
