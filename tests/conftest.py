@@ -3,6 +3,8 @@
 import pytest
 from harness import Cli
 
+pytest_plugins = ["skips"]
+
 
 @pytest.fixture
 def cli(tmp_path):

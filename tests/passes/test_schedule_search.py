@@ -105,7 +105,7 @@ def test_the_placement_that_balances_the_ranks_is_chosen(cli, forward, stages):
     assert cli.json("schedule", *layout("auto", 2, 6, 2), "--costs", costs)["ranks"][0]["stages"] == stages
 
 
-@pytest.mark.skipif(not THOROUGH, reason="set PIPESPLIT_THOROUGH=1")
+@pytest.mark.skipif(not THOROUGH, reason="only with PIPESPLIT_THOROUGH=1")
 def test_64_ranks_and_512_micro_batches(cli):
     costs = {
         "forward": [90 + 7 * stage % 20 for stage in range(128)],

@@ -10,7 +10,7 @@ from harness import ROOT
 from schedule_support import NAMES, layout
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="could not import torch")
 def test_torch_gets_the_unsplit_models_gradients(cli):
     for name in NAMES:
         cli(
