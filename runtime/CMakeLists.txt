@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS system/*.c device/*.c launch/*.c data/*.c interpreter/*.c trainer/*.c)
+file(GLOB sources CONFIGURE_DEPENDS system/*.c device/*.c comm/*.c launch/*.c data/*.c checkpoint/*.c restore/*.c
+  interpreter/*.c trainer/*.c)
 add_library(pipesplit-runtime STATIC ${sources})
 target_link_libraries(pipesplit-runtime PUBLIC pipesplit PRIVATE PkgConfig::CJSON Threads::Threads ${CMAKE_DL_LIBS} m)
 

@@ -3,8 +3,8 @@
 
 #include "runtime/ccl/ascend.h"
 #include "runtime/ccl/stream_transport.h"
-#include "runtime/comm/reduce.h"
 #include "runtime/system/load_module.h"
+#include "runtime/transport/reduce.h"
 
 DEFINE_MODULE_VERSION;
 PS_API extern const transport_table pipesplit_transport;

@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "runtime/comm/transport.h"
-#include "runtime/comm/waiting.h"
+#include "runtime/transport/transport.h"
+#include "runtime/transport/waiting.h"
 
 typedef struct stream_transport stream_transport;
 

@@ -12,8 +12,8 @@
 #include "runtime/checkpoint/shard_reader.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/shelf.h"
-#include "runtime/data/folder.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/folder.h"
+#include "runtime/tensors/safetensors.h"
 
 enum {
   STREAM_BYTES = 1 << 18, /* a chunk stays in the cache from its reading to its writing */

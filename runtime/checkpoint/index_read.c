@@ -7,8 +7,8 @@
 #include "ir/base/file.h"
 #include "ir/base/json.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/data/folder.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/folder.h"
+#include "runtime/tensors/safetensors.h"
 
 typedef struct index_reader {
   arena *arena;

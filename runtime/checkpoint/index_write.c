@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
 #include "ir/dialect.h"
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/data/folder.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/checksum.h"
+#include "runtime/tensors/folder.h"
+#include "runtime/tensors/safetensors.h"
 
 static void add_tensors(arena *a, checkpoint *c, const held_tensors *held, bool is_state, int *file_of_rank) {
   for (const held_tensor *from = held->items; from != held->items + held->count; from++) {

@@ -1,6 +1,6 @@
 #include "runtime/checkpoint/shard_reader.h"
 
-#include "runtime/data/folder.h"
+#include "runtime/tensors/folder.h"
 
 shard_reader shard_reader_open(arena *a, const checkpoint *c, const sharded_tensor *t, const shard *s) {
   const byte_source *file = byte_source_open(a, path_join(a, c->folder, c->files[s->file].name));

@@ -2,9 +2,9 @@
 #ifndef RUNTIME_CHECKPOINT_SHARD_READER_H
 #define RUNTIME_CHECKPOINT_SHARD_READER_H
 
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/data/stored.h"
+#include "runtime/tensors/checksum.h"
+#include "runtime/tensors/stored.h"
 
 typedef struct shard_reader {
   ps_context *context;

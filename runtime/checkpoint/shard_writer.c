@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 
-#include "runtime/data/folder.h"
+#include "runtime/tensors/folder.h"
 
 static output_file *open_file(arena *a, const char *folder, const shard_file *listed, int flags) {
   output_file *file = arena_alloc(a, 1, sizeof *file);

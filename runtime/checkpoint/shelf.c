@@ -13,7 +13,7 @@
 
 #include "ir/base/file.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/data/folder.h"
+#include "runtime/tensors/folder.h"
 
 #define STEP_NAME "step-%08" PRId64
 static const char DRAFT[] = ".partial", DISCARDED[] = ".removing";

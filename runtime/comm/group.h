@@ -2,7 +2,7 @@
 #ifndef RUNTIME_COMM_GROUP_H
 #define RUNTIME_COMM_GROUP_H
 
-#include "runtime/comm/transport.h"
+#include "runtime/transport/transport.h"
 
 ps_group *group_subgroup(ps_group *group, const int *ranks, int count);
 

@@ -8,8 +8,8 @@
 
 #include "ir/base/name_map.h"
 #include "runtime/comm/group.h"
-#include "runtime/comm/meeting.h"
-#include "runtime/comm/waiting.h"
+#include "runtime/transport/meeting.h"
+#include "runtime/transport/waiting.h"
 
 enum { NO_RANK = -1 };
 

@@ -5,7 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "ir/base/context.h"
-#include "runtime/comm/streams.h"
+#include "runtime/transport/streams.h"
 
 /* Makes the GPU of this local rank the calling thread's, and returns its number. Where the launcher shows a
  * process only one GPU, that is the one. */

@@ -5,7 +5,7 @@
 
 #include "runtime/data/catalog.h"
 #include "runtime/data/random_fill.h"
-#include "runtime/data/stored.h"
+#include "runtime/tensors/stored.h"
 
 typedef enum feed_kind { FEED_ROWS, FEED_TOKENS, FEED_RANDOM } feed_kind;
 

@@ -4,7 +4,7 @@
 #define RUNTIME_DATA_RANK_VIEW_H
 
 #include "ir/plan/plan.h"
-#include "runtime/data/box.h"
+#include "runtime/tensors/box.h"
 
 typedef struct rank_view {
   const ps_plan *plan;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/data/folder.h"
+#include "runtime/tensors/folder.h"
 
 enum { MAGIC_BYTES = 6, PREFIX_BYTES = 12, MAX_NPY_HEADER = 1 << 16 };
 

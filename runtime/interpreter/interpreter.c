@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "runtime/comm/waiting.h"
 #include "runtime/interpreter/interpreter_code.h"
+#include "runtime/transport/waiting.h"
 
 rank_tensors interpreter_parameters(const interpreter *it) { return it->parameters; }
 rank_tensors interpreter_states(const interpreter *it) { return it->states; }

@@ -8,11 +8,11 @@
 
 #include "ir/base/memory_map.h"
 #include "passes/planner/profile_file.h"
-#include "runtime/comm/waiting.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/launch/launch.h"
 #include "runtime/system/host_resources.h"
 #include "runtime/system/run_cores.h"
+#include "runtime/transport/waiting.h"
 
 enum { USUAL_MICRO_BATCHES = 4, MOST_STEPS = 31, MOST_AT_ONCE = 4, FILL_BYTES = 1 << 20 };
 static const int64_t SMALL_ENOUGH = INT64_C(2) << 30;

@@ -5,9 +5,9 @@
 
 #include "passes/driver/join_ranks.h"
 #include "runtime/checkpoint/shelf.h"
-#include "runtime/data/memory_tensors.h"
 #include "runtime/data/token_file.h"
-#include "runtime/data/weight_files.h"
+#include "runtime/tensors/memory_tensors.h"
+#include "runtime/tensors/weight_files.h"
 
 enum { MAX_THREADS = 1024, MAX_RESHARD_BATCH = 1024 };
 #define MAX_STEPS INT64_C(1000000000000)

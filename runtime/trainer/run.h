@@ -5,10 +5,10 @@
 #include "ir/base/file.h"
 #include "pipesplit/run.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/checkpoint/methods.h"
 #include "runtime/data/feed.h"
-#include "runtime/data/host_link.h"
 #include "runtime/interpreter/interpreter.h"
+#include "runtime/launch/host_link.h"
+#include "runtime/restore/methods.h"
 
 /* Made and checked before the ranks start, which only read it. */
 typedef struct run_setup {

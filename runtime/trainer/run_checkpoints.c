@@ -4,12 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/restore.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/shelf.h"
-#include "runtime/data/finite.h"
-#include "runtime/data/folder.h"
+#include "runtime/restore/restore.h"
+#include "runtime/tensors/checksum.h"
+#include "runtime/tensors/finite.h"
+#include "runtime/tensors/folder.h"
 #include "runtime/trainer/run.h"
 
 enum { DEFAULT_BATCH = 10 };

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/data/folder.h"
-#include "runtime/data/memory_tensors.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/folder.h"
+#include "runtime/tensors/memory_tensors.h"
+#include "runtime/tensors/safetensors.h"
 #include "runtime/trainer/run.h"
 
 typedef struct output_stream {

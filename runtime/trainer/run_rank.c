@@ -1,10 +1,10 @@
 /* One rank's run, from loading to the last file. */
 #include <stdlib.h>
 
-#include "runtime/comm/waiting.h"
 #include "runtime/system/host_resources.h"
 #include "runtime/system/run_cores.h"
 #include "runtime/trainer/run.h"
+#include "runtime/transport/waiting.h"
 
 void run_obey(const rank_run *run, bool go_on) {
   if (!go_on) fail(run->arena->context, PS_ERROR_RUN, "the run was stopped by its caller");

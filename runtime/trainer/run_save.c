@@ -1,8 +1,8 @@
 /* Parameters after the last step. They stream through rank 0 a chunk at a time, so no rank holds another's
  * weights and the ranks need no shared disk. */
-#include "runtime/data/folder.h"
-#include "runtime/data/memory_tensors.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/folder.h"
+#include "runtime/tensors/memory_tensors.h"
+#include "runtime/tensors/safetensors.h"
 #include "runtime/trainer/run.h"
 
 static safetensors_layout lay_out(arena *a, const held_tensors *parameters) {

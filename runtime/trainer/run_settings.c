@@ -1,7 +1,7 @@
 /* What all processes of a run must have been given alike. */
 #include <inttypes.h>
 
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/tensors/checksum.h"
 #include "runtime/trainer/run.h"
 
 /* How much of each tensor the ranks compare. Weights are large, and each rank needs only its own. */

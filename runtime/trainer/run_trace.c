@@ -1,8 +1,8 @@
 /* What ran, in Chrome's trace format: one complete event for each job, with a rank as a thread. */
 #include <inttypes.h>
 
-#include "runtime/comm/waiting.h"
 #include "runtime/trainer/run.h"
+#include "runtime/transport/waiting.h"
 
 typedef struct job_record {
   job done;

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "ir/base/name_map.h"
-#include "runtime/comm/waiting.h"
 #include "runtime/interpreter/interpreter.h"
+#include "runtime/transport/waiting.h"
 #include "tests/support/group_suite.h"
 
 /* With a tied weight, a value that skips stages, dropout and clipping. */

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/comm/waiting.h"
+#include "runtime/transport/waiting.h"
 #include "tests/support/group_suite.h"
 
 typedef struct command {

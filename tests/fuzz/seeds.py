@@ -39,7 +39,13 @@ LAYOUTS = [
 ]
 
 # The sources whose strings are a target's words.
-PLAN_WORDS = ["grammar/plan_reader.c", "ir/plan/plan.c", "ir/plan/stage_costs.c", "ir/ops/op_table.c", "ir/type.c"]
+PLAN_WORDS = [
+    "grammar/plan_reader.c",
+    "ir/plan/plan.c",
+    "ir/plan/stage_costs.c",
+    "ir/ops/op_table.c",
+    "ir/type.c",
+]
 PADDLE_WORDS = ["grammar/paddle/*", "ir/paddle/*", "passes/paddle/*"]
 WORDS = {
     "program_text": ["ir/ops/op_table.c", "ir/type.c", "ir/module.c", "grammar/text/*"],
@@ -50,7 +56,11 @@ WORDS = {
     "costs": ["passes/timing/costs_file.c"],
     "profile": ["passes/planner/profile_file.c"],
     "schedule_csv": ["passes/order/torch_csv.c"],
-    "safetensors": ["runtime/data/safetensors.c", "runtime/data/encoding.c", "runtime/data/weight_files.c"],
+    "safetensors": [
+        "runtime/tensors/safetensors.c",
+        "runtime/tensors/encoding.c",
+        "runtime/tensors/weight_files.c",
+    ],
     "npy": ["runtime/data/token_file.c"],
     "checkpoint_index": ["runtime/checkpoint/index_read.c", "ir/type.c"],
 }

@@ -5,7 +5,7 @@
 
 #include "runtime/checkpoint/index.h"
 #include "runtime/data/token_file.h"
-#include "runtime/data/weight_files.h"
+#include "runtime/tensors/weight_files.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_DATA_BYTES = 1 << 16 };

@@ -1,7 +1,7 @@
 /* check_weights GOT EXPECTED: two safetensors files agree within 1e-5. For hosts that have no Python. */
 #include <math.h>
 
-#include "runtime/data/safetensors.h"
+#include "runtime/tensors/safetensors.h"
 #include "tests/support/support.h"
 
 static const float *floats_of(arena *a, const stored_tensor *t) {

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "pipesplit/p2p.h"
-#include "runtime/comm/reduce.h"
 #include "runtime/launch/launch.h"
+#include "runtime/transport/reduce.h"
 #include "tests/support/support.h"
 
 static uint16_t combine_halves(dtype element, ps_reduction reduction, uint16_t a, uint16_t b, uint16_t c) {

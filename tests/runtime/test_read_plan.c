@@ -1,7 +1,7 @@
 /* The resharding plan, and the rounds of multi_group_broadcast. */
-#include "runtime/checkpoint/read_plan.h"
-#include "runtime/checkpoint/rounds.h"
 #include "runtime/device/philox.h"
+#include "runtime/restore/read_plan.h"
+#include "runtime/restore/rounds.h"
 #include "tests/support/support.h"
 
 enum { RANKS = 6, ROWS = 7, COLUMNS = 5, ELEMENTS = ROWS * COLUMNS };

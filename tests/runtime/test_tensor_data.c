@@ -1,10 +1,10 @@
 /* Boxes, conversions and seeded values. */
 #include <math.h>
 
-#include "runtime/data/box.h"
-#include "runtime/data/encoding.h"
 #include "runtime/data/random_fill.h"
 #include "runtime/device/philox.h"
+#include "runtime/tensors/box.h"
+#include "runtime/tensors/encoding.h"
 #include "tests/support/support.h"
 
 static int64_t draw(uint64_t *counter, int64_t below) { return philox(1, (*counter)++, 0).words[0] % below; }

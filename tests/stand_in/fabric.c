@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/comm/reduce.h"
+#include "runtime/transport/reduce.h"
 #include "tests/stand_in/memory.h"
 
 enum { MAX_MEMBERS = 16, CHUNK_BYTES = 1 << 20 };

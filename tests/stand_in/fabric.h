@@ -6,7 +6,7 @@
 #ifndef TESTS_STAND_IN_FABRIC_H
 #define TESTS_STAND_IN_FABRIC_H
 
-#include "runtime/comm/transport.h"
+#include "runtime/transport/transport.h"
 #include "tests/stand_in/engine.h"
 
 enum { FABRIC_NAME_BYTES = 128 };

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/comm/waiting.h"
+#include "runtime/transport/waiting.h"
 
 enum { GUARD = 64, GUARD_BYTE = 0xa5, LARGE = 700001 };
 
