@@ -173,3 +173,13 @@ const char *describe_op(arena *a, const module *m, const op *o) {
   if (!o->result_count) return arena_format(a, "%s (line %d)", o->name, o->line);
   return arena_format(a, "%s (%%%s, line %d)", o->name, m->values[o->first_result].name, o->line);
 }
+
+module *copy_module(arena *store, const module *m) {
+  module *copy = module_derive(store, m);
+  module_reserve(copy, size_of_module(m));
+  arena *scratch = arena_new(store);
+  int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
+  for (int i = 0; i < m->op_count; i++) module_copy_op(copy, m, &m->ops[i], map);
+  arena_free(scratch);
+  return copy;
+}

@@ -56,6 +56,11 @@ module *module_new(arena *store, const struct dialect *dialect, const source *te
 /* An empty module that may borrow from `from`, and so must not outlive from's store. */
 module *module_derive(arena *store, const module *from);
 void module_release(module *m);
+/* Releases a pass's input as its result takes over. */
+static inline module *module_replace(module *input, module *result) {
+  module_release(input);
+  return result;
+}
 /* Makes room for that much in all. Arrays grow by themselves, but copying large ones as they do is slow. */
 void module_reserve(module *m, module_size wanted);
 static inline module_size size_of_module(const module *m) {
@@ -101,6 +106,9 @@ int module_add_result(module *m, const char *name, const type *t);
 /* Appends a copy of from's op. `map` turns from's values into m's: it is read for the arguments, and written
  * for the results. */
 int module_copy_op(module *m, const module *from, const op *o, int *map);
+
+/* A copy, with the same numbers for ops and values. */
+module *copy_module(arena *store, const module *m);
 
 /* Sets an attribute, on a copy of the op's list. */
 void op_set_attr(arena *store, op *o, attr added);

@@ -39,7 +39,7 @@ struct ps_context {
   locale_t c_locale;
   const atomic_bool *stopped; /* or NULL; once another thread sets it, a wait for a pipe's reader fails */
   arena lasting;              /* freed with the context */
-  struct registry_entry *registry; /* passes/driver/registry.h */
+  struct registry_entry *registry; /* ir/base/registry.h */
   char error[8192];
 };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ir/mesh/mesh_ops.h"
-#include "ir/mesh/reshard.h"
+#include "ir/mesh/redistribution.h"
 
 static ps_placement read_placement(ps_context *context, const distribution *d, int axis, ps_placement p) {
   const char *name = d->mesh->names[axis];

@@ -1,11 +1,12 @@
 /* Reverse-mode differentiation. Gradients of one value are added in the reverse of program order; each use of
  * a parameter has an accumulator of its own. Neither depends on where the cuts fall. */
+#include "passes/autodiff/differentiate.h"
+
 #include <stdlib.h>
 
 #include "passes/autodiff/gradient.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/mesh/replicas.h"
-#include "passes/passes.h"
 
 typedef struct slice_gradient {
   int value, axis;

@@ -1,6 +1,7 @@
 /* Mixed element types follow PyTorch's promotion. The casts are made here, so kernels see one type. */
+#include "passes/autodiff/promote.h"
+
 #include "ir/build.h"
-#include "passes/passes.h"
 
 static int cast_to(module *out, const op *user, int v, dtype element, const char *name) {
   op cast = op_like(OP_CAST, user);

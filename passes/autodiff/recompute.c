@@ -1,7 +1,7 @@
 /* A stage that recomputes keeps only its inputs from forward to backward. Its backward pass starts with
  * copies of the forward ops that it needs, which run the same kernels on the same values, and so give the
  * same bits. */
-#include "passes/passes.h"
+#include "passes/autodiff/recompute.h"
 
 /* Keeping a result this small costs no more than aligning it. */
 enum { KEPT_BYTES = 64 };

@@ -6,10 +6,13 @@
 #include "ir/dialect.h"
 #include "ir/mesh/mesh_ops.h"
 #include "passes/autodiff/gradient_flow.h"
-#include "passes/passes.h"
+#include "passes/autodiff/promote.h"
+#include "passes/compile/prove.h"
+#include "passes/driver/compile_rank.h"
+#include "passes/mesh/shard.h"
+#include "passes/mesh/spread_experts.h"
+#include "passes/order/schedule.h"
 #include "passes/planner/planner.h"
-#include "passes/split/split.h"
-#include "passes/verifier/verify.h"
 
 static bool belongs_to_one_rank(const op *o) {
   unsigned traits = TRAIT_SENDS | TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES | TRAIT_GRADIENT |
@@ -54,51 +57,14 @@ static void check_source(const module *m) {
   }
 }
 
-void require_memory_limit(const ps_plan *plan) {
-  const rank_plan *fullest = &plan->ranks[0];
-  for (int r = 1; r < plan->rank_count; r++)
-    if (plan->ranks[r].peak_bytes > fullest->peak_bytes) fullest = &plan->ranks[r];
-  int64_t limit = plan->layout.memory_limit;
-  if (limit && fullest->peak_bytes > limit)
-    fail(plan->arena->context, PS_ERROR_INPUT,
-         "rank %d needs %s (%lld bytes), but the memory limit is %s; try more ranks or smaller micro-batches",
-         fullest->rank, describe_bytes(plan->arena, fullest->peak_bytes), (long long)fullest->peak_bytes,
-         describe_bytes(plan->arena, limit));
-}
-
-static void split_rank(ps_plan *plan, rank_plan *rank, module *m) {
-  int *stages = arena_ints(m->tables, (size_t)m->op_count, NO_STAGE);
-  for (int i = 0; i < m->op_count; i++) stages[i] = m->ops[i].stage;
-  split_into_programs(plan, rank, m,
-                      assign_parts(m->tables, plan, rank, m, find_roles(m->tables, m), stages));
-  module_release(m);
-}
-
-/* Releases a pass's input as its result takes over. */
-static module *replacing(module *input, module *result) {
-  module_release(input);
-  return result;
-}
-
-void compile_stages(ps_plan *plan, module *m, const bool *recomputes) {
-  arena *store = plan->arena;
-  m = replacing(m, differentiate(store, m, &plan->layout));
-  if (memchr(recomputes, true, (size_t)plan->stage_count)) m = replacing(m, recompute(store, m, recomputes));
-  if (layout_grid_size(&plan->layout) > 1) m = replacing(m, lower_reshards(store, m));
-  module **ranks = insert_messages(store, m, plan);
-  module_release(m);
-  for (int r = 0; r < plan->rank_count; r++) split_rank(plan, &plan->ranks[r], ranks[r]);
-  verify_plan(plan);
-}
-
 static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *given) {
   ps_layout layout = layout_read_with_file(scratch, given);
   check_source(program);
   arena *store = arena_new(scratch);
   bool shards = needs_sharding(program, &layout), spreads = layout.dp > 1 && has_experts(program);
   module *m = shards || spreads || needs_promotion(program) ? promote(store, program) : NULL;
-  if (shards) m = replacing(m, shard(store, m, &layout));
-  if (spreads) m = replacing(m, spread_experts(store, m, &layout));
+  if (shards) m = module_replace(m, shard(store, m, &layout));
+  if (spreads) m = module_replace(m, spread_experts(store, m, &layout));
   ps_plan *plan = plan_program(scratch, m ? m : program, shards || spreads ? program : NULL, &layout);
   arena_adopt(plan->arena, store);
   plan->source_module = program;

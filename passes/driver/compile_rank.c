@@ -1,14 +1,15 @@
 /* From one rank's program, with its own sends, receives and roles, to that rank's plan. */
+#include "passes/driver/compile_rank.h"
+
 #include "ir/paddle/dialect.h"
 #include "passes/autodiff/gradient_flow.h"
-#include "passes/driver/compile.h"
+#include "passes/compile/prove.h"
 #include "passes/order/schedule.h"
 #include "passes/paddle/prepare.h"
-#include "passes/passes.h"
 #include "passes/schedules/schedules.h"
-#include "passes/split/accumulation.h"
+#include "passes/split/lost_gradients.h"
 #include "passes/split/pieces.h"
-#include "passes/verifier/verify.h"
+#include "passes/split/roles.h"
 
 static bool follows(const ps_plan *plan, const named_schedule *schedule) {
   return find_named_schedule(plan->layout.schedule) == schedule;
@@ -109,7 +110,7 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
   arena *scratch = arena_new(parent);
   split_rank(scratch, plan, m);
   arena_free(scratch);
-  verify_plan(plan);
+  prove_plan(plan);
   require_memory_limit(plan);
   return plan;
 }

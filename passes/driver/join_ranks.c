@@ -4,14 +4,16 @@
 
 #include <stdlib.h>
 
+#include "passes/autodiff/promote.h"
+#include "passes/compile/prove.h"
+#include "passes/order/order_messages.h"
 #include "passes/paddle/lower.h"
-#include "passes/passes.h"
-#include "passes/split/accumulation.h"
+#include "passes/split/lost_gradients.h"
+#include "passes/split/messages.h"
+#include "passes/split/roles.h"
 #include "passes/split/split.h"
-#include "passes/timing/order_messages.h"
 #include "passes/timing/simulate.h"
 #include "passes/verifier/rings.h"
-#include "passes/verifier/verify.h"
 
 /* A job being read. */
 typedef struct reading {
@@ -307,6 +309,6 @@ ps_plan *join_ranks(arena *parent, const ps_plan *plan, bool has_weights) {
       insert_messages(joined->arena, promote(joined->arena, without_unused_ops(a, j.l.out)), joined);
   for (int r = 0; r < plan->rank_count; r++) split_again(&j, joined, &joined->ranks[r], ranks[r]);
   arena_free(a);
-  verify_plan(joined);
+  prove_plan(joined);
   return joined;
 }

@@ -2,21 +2,18 @@
 #include <string.h>
 #include <strings.h>
 
+#include "ir/base/registry.h"
+#include "passes/autodiff/differentiate.h"
+#include "passes/autodiff/promote.h"
 #include "passes/driver/compile.h"
 #include "passes/driver/pass_settings.h"
-#include "passes/driver/registry.h"
+#include "passes/mesh/lower_redistributes.h"
+#include "passes/mesh/shard.h"
+#include "passes/mesh/spread_experts.h"
 #include "passes/order/schedule.h"
-#include "passes/passes.h"
-
-module *copy_module(arena *store, const module *m) {
-  module *copy = module_derive(store, m);
-  module_reserve(copy, size_of_module(m));
-  arena *scratch = arena_new(store);
-  int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
-  for (int i = 0; i < m->op_count; i++) module_copy_op(copy, m, &m->ops[i], map);
-  arena_free(scratch);
-  return copy;
-}
+#include "passes/planner/partition.h"
+#include "passes/split/roles.h"
+#include "pipesplit/passes.h"
 
 static module *run_promote(arena *store, const module *m, const ps_layout *layout) {
   (void)layout;
@@ -43,9 +40,9 @@ static module *run_spread_experts(arena *store, const module *m, const ps_layout
   return layout->dp > 1 ? spread_experts(store, m, layout) : copy_module(store, m);
 }
 
-static module *run_lower_reshards(arena *store, const module *m, const ps_layout *layout) {
+static module *run_lower_redistributes(arena *store, const module *m, const ps_layout *layout) {
   (void)layout;
-  return lower_reshards(store, m);
+  return lower_redistributes(store, m);
 }
 
 static module *run_tag_roles(arena *store, const module *m, const ps_layout *layout) {
@@ -62,7 +59,7 @@ static const struct named_pass {
     {"spread-experts", run_spread_experts},
     {"partition", run_partition},
     {"differentiate", run_differentiate},
-    {"lower-reshards", run_lower_reshards},
+    {"lower-reshards", run_lower_redistributes},
     {"tag-roles", run_tag_roles},
 };
 

@@ -1,10 +1,10 @@
 /* Job lists with no program, and the forms in which other frameworks take them. */
 #include "ir/base/file.h"
+#include "passes/compile/prove.h"
 #include "passes/order/schedule.h"
 #include "passes/order/torch_csv.h"
 #include "passes/timing/costs_file.h"
 #include "passes/timing/simulate.h"
-#include "passes/verifier/verify.h"
 #include "pipesplit/schedule.h"
 
 static costs_file costs_for(arena *a, ps_layout *layout) {
@@ -35,7 +35,7 @@ static ps_plan *schedule_alone(arena *a, const ps_layout *given) {
   ps_plan *plan = plan_new(a, PLAN_OF_JOBS, &layout);
   schedule_plan_within(plan, costs.stages, limit);
   if (limit > 0) require_fit(a, plan, costs.stages, limit);
-  verify_plan(plan);
+  prove_plan(plan);
   return plan;
 }
 

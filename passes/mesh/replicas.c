@@ -31,22 +31,3 @@ void sum_over_replicas(module *m, const op *like, int accumulator, int parameter
     op_set_attr(m->store, &header, attr_bool("scatter", true));
   build_value(m, header, VALUES(accumulator), NULL, NULL);
 }
-
-/* A gradient that the previous stage waits for goes first, since the two share the wire. */
-static bool precedes_reduction(job_type type) {
-  return type == JOB_BACKWARD || type == JOB_BACKWARD_W || type == JOB_SEND_BACKWARD;
-}
-
-void add_reduce_grad_jobs(pipeline *p) {
-  int *last = arena_ints(p->arena, (size_t)p->stage_count, -1);
-  for (int r = 0; r < p->rank_count; r++) {
-    job_list before = p->jobs[r];
-    p->jobs[r] = (job_list){0};
-    for (int i = 0; i < before.count; i++)
-      if (precedes_reduction(before.items[i].type)) last[before.items[i].stage] = i;
-    for (int i = 0; i < before.count; i++) {
-      job_list_add(p->arena, &p->jobs[r], before.items[i]);
-      if (last[before.items[i].stage] == i) add_job(p, JOB_REDUCE_GRAD, before.items[i].stage, 0);
-    }
-  }
-}

@@ -4,7 +4,6 @@
 #define PASSES_MESH_REPLICAS_H
 
 #include "ir/mesh/mesh_ops.h"
-#include "passes/timing/pipeline.h"
 
 /* Whether each replica updates only its own rows of this parameter, and keeps the optimizer's state for those
  * alone. */
@@ -15,8 +14,5 @@ type own_rows_type(const module *m, int parameter, const ps_layout *layout, int 
 /* Appends the sum over the replicas of an accumulator of `parameter`, which is NO_VALUE for the loss's tally.
  * Of a parameter that is updated in parts, a replica gets the sum only in its own rows. */
 void sum_over_replicas(module *m, const op *like, int accumulator, int parameter, const ps_layout *layout);
-
-/* Gives each stage a reduce_grad job, as soon as its last weight gradient is done. */
-void add_reduce_grad_jobs(pipeline *p);
 
 #endif

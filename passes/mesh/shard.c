@@ -1,11 +1,12 @@
 /* Tensor parallelism: turns a forward program into the one that each of the tp ranks runs. Spreads start at
  * the marked parameters and follow the ops' rules. A value is moved only when an op needs it otherwise, and
  * once for all such ops, which is what gives a transformer block two all-reduces each way. */
+#include "passes/mesh/shard.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "passes/mesh/sharding.h"
-#include "passes/passes.h"
 
 /* The forms that a value of the undivided program has so far; NO_VALUE where it lacks one. */
 typedef struct forms {

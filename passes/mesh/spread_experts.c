@@ -2,10 +2,11 @@
  * one runs where the experts are: each replica's [experts, capacity, ...] goes there by all-to-all, as
  * [experts / dp, dp * capacity, ...], and stays away for as long as ops treat each expert's rows one by one.
  */
+#include "passes/mesh/spread_experts.h"
+
 #include <inttypes.h>
 
 #include "passes/mesh/sharding.h"
-#include "passes/passes.h"
 
 typedef struct whereabouts {
   int home, away; /* NO_VALUE where it has no such form yet */

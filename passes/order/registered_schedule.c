@@ -1,10 +1,13 @@
 /* A schedule that the host lists. It is checked as a schedule file is, and shown as one where it is at fault.
  */
+#include "passes/order/registered_schedule.h"
+
 #include <string.h>
 #include <strings.h>
 
-#include "passes/driver/registry.h"
+#include "ir/base/registry.h"
 #include "passes/order/torch_csv.h"
+#include "pipesplit/passes.h"
 
 typedef struct registered_schedule {
   named_schedule named; /* first, so that one pointer is both */

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "ir/base/registry.h"
 #include "ir/base/writer.h"
-#include "passes/driver/registry.h"
-#include "passes/mesh/replicas.h"
+#include "passes/order/order_messages.h"
+#include "passes/order/registered_schedule.h"
 #include "passes/order/torch_csv.h"
 #include "passes/schedules/schedules.h"
-#include "passes/timing/order_messages.h"
 #include "passes/timing/simulate.h"
 
 static const char *list_names(arena *a, bool only_paddles) {
@@ -157,10 +157,9 @@ static void fill_by_search(arena *a, ps_plan *plan, const pipeline *looped, cons
                            double limit) {
   int chunks = looped->stage_count / looped->rank_count, chosen;
   objective goal = layout_objective(a, &plan->layout);
-  const search_request requests[] = {
-      {looped, costs, limit, goal, 1},
-      {pipeline_new(a, looped->rank_count, chunks, looped->micro_batches, PLACEMENT_V), costs, limit, goal,
-       1}};
+  const pipeline *v = pipeline_new(a, looped->rank_count, chunks, looped->micro_batches, PLACEMENT_V);
+  const search_request requests[] = {{looped, costs, limit, goal, 1, suitable_listers(a, looped)},
+                                     {v, costs, limit, goal, 1, suitable_listers(a, v)}};
   search_result found = search_placements(a, requests, chunks > 1 && looped->rank_count > 1 ? 2 : 1, &chosen);
   if (!found.order)
     fail(a->context, PS_ERROR_INPUT,

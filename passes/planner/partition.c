@@ -1,7 +1,5 @@
 #include "passes/planner/partition.h"
 
-#include "passes/passes.h"
-
 int count_marked_stages(const module *m) {
   int stage = 0;
   for (int i = 0; i < m->op_count; i++) {

@@ -3,7 +3,7 @@
 #ifndef PASSES_PLANNER_PARTITION_H
 #define PASSES_PLANNER_PARTITION_H
 
-#include "passes/planner/op_loads.h"
+#include "passes/costs/op_loads.h"
 
 int count_marked_stages(const module *m);
 int *marked_cuts(arena *a, const module *m);
@@ -23,5 +23,9 @@ int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int 
 module *apply_cuts(arena *store, const module *m, const int *cuts, int stage_count);
 /* Tells the user of cuts that the marks did not give. */
 void note_chosen_cuts(arena *scratch, const module *m, const int *cuts, int stage_count);
+
+/* Gives every op of a forward program its stage: by the marks if they give `stage_count` stages, else by
+ * estimated cost. */
+module *partition(arena *store, const module *m, const ps_layout *layout, int stage_count);
 
 #endif

@@ -25,6 +25,14 @@ bool schedule_suits(const named_schedule *schedule, const pipeline *p) {
   return !schedule->needs_micro_batch_per_stage || p->micro_batches >= p->stage_count;
 }
 
+job_lister **suitable_listers(arena *a, const pipeline *placed) {
+  job_lister **listers = arena_alloc(a, sizeof named_schedules / sizeof *named_schedules, sizeof *listers);
+  int count = 0;
+  for (const named_schedule *const *s = named_schedules; *s; s++)
+    if (schedule_suits(*s, placed)) listers[count++] = (*s)->list;
+  return listers;
+}
+
 void add_next(stage_cursor *cursor, job_type type) {
   int *next = type == JOB_FORWARD      ? &cursor->forwards
               : type == JOB_BACKWARD_W ? &cursor->weights

@@ -24,8 +24,8 @@ extern const named_schedule *const named_schedules[];
 /* In any letter case; NULL where unknown. */
 const named_schedule *find_named_schedule(const char *name);
 bool schedule_suits(const named_schedule *schedule, const pipeline *p);
-
-static inline int min_int(int a, int b) { return a < b ? a : b; }
+/* The `list` of each named schedule that suits the placement, up to a NULL. */
+job_lister **suitable_listers(arena *a, const pipeline *placed);
 
 /* What several schedules share. */
 

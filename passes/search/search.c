@@ -1,8 +1,7 @@
-/* The search starts from the best of the named schedules and of many greedy orders. It then runs rounds of
+/* The search starts from the best of the known orders and of many greedy orders. It then runs rounds of
  * annealing, until it meets the lower bound or has spent its work. */
 #include "passes/search/search.h"
 
-#include "passes/schedules/schedules.h"
 #include "passes/search/problem.h"
 #include "passes/timing/simulate.h"
 
@@ -54,7 +53,7 @@ static void try_lists(search *s, const pipeline *lists) {
   arena_free(a);
 }
 
-static void try_listing(search *s, void (*list)(pipeline *p)) {
+static void try_listing(search *s, job_lister *list) {
   pipeline *lists = pipeline_like(arena_new(s->arena), s->request->placed);
   list(lists);
   try_lists(s, lists);
@@ -125,13 +124,13 @@ static search *search_new(arena *a, const search_request *request) {
   return s;
 }
 
-static void find_start(search *s, bool from_named) {
+static void find_start(search *s) {
+  job_lister *const *known = s->request->known_orders;
   s->started = true;
   try_listing(s, list_one_at_a_time);
-  for (const named_schedule *const *named = named_schedules; from_named && *named && can_improve(s); named++)
-    if (schedule_suits(*named, s->request->placed)) try_listing(s, (*named)->list);
+  for (int i = 0; known && known[i] && can_improve(s); i++) try_listing(s, known[i]);
   search_order_copy(s->problem, &s->current, &s->best);
-  if (from_named) try_refills(s, &s->current);
+  if (known) try_refills(s, &s->current);
   try_greedy_rules(s);
   search_order_copy(s->problem, &s->current, &s->best);
 }
@@ -183,7 +182,7 @@ search_result search_from(arena *a, const search_request *request, const pipelin
   if (start)
     try_lists(s, start);
   else
-    find_start(s, false);
+    find_start(s);
   search_result result = finish_search(a, s);
   arena_free(scratch);
   return result;
@@ -210,7 +209,7 @@ static double find_starts(search *const *searches, int count) {
     for (int i = 0; i < count; i++)
       if (!searches[i]->started && searches[i]->goal < (next ? next->goal : best)) next = searches[i];
     if (!next) return best;
-    find_start(next, true);
+    find_start(next);
     best = fmin(best, next->best.time);
   }
 }

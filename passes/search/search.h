@@ -12,7 +12,8 @@ typedef struct search_request {
   const stage_costs *costs;
   double memory_limit; /* per rank, fixed memory included; 0 for none */
   objective objective;
-  double effort; /* 1 is a whole search, of about a second; 0 tries only the named and the greedy orders */
+  double effort; /* 1 is a whole search, of about a second; 0 tries only the known and the greedy orders */
+  job_lister *const *known_orders; /* that suit the placement, up to a NULL; or NULL */
 } search_request;
 
 typedef struct search_result {
@@ -23,10 +24,10 @@ typedef struct search_result {
   int fullest_rank;    /* the rank that needs it */
 } search_result;
 
-/* Never slower than a named schedule of the same placement that fits. */
+/* Never slower than a known order that fits. */
 search_result search_schedule(arena *a, const search_request *request);
 
-/* The same without the named schedules, for one that is itself found by searching. With `start`, an earlier
+/* The same, for a named schedule that is itself found by searching. With `start`, an earlier
  * result that fits, it changes only that order, and only as far as it gains by it. */
 search_result search_from(arena *a, const search_request *request, const pipeline *start);
 

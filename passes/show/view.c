@@ -4,7 +4,6 @@
 
 #include "ir/base/memory_map.h"
 #include "passes/timing/simulate.h"
-#include "passes/verifier/verify.h"
 
 void add_bar(arena *a, row *r, bar added, double *end) {
   r->bars = arena_grow(a, r->bars, (size_t)r->count, sizeof added);
@@ -31,7 +30,7 @@ static void predict_row(plan_view *view, int r, const rank_timeline *times, cons
   }
 }
 
-static plan_view make_view(arena *a, const ps_plan *plan, const ps_show_options *options) {
+plan_view make_view(arena *a, const ps_plan *plan, const ps_show_options *options) {
   plan_view view = {.arena = a, .plan = plan};
   read_options(a->context, &view.options, sizeof view.options, options);
   view.in_microseconds = plan->predicted.step_microseconds > 0;
@@ -40,25 +39,5 @@ static plan_view make_view(arena *a, const ps_plan *plan, const ps_show_options 
   const timeline *t = simulate_plan(a, plan, costs);
   view.predicted = arena_alloc(a, (size_t)plan->rank_count, sizeof *view.predicted);
   for (int r = 0; r < plan->rank_count; r++) predict_row(&view, r, &t->ranks[r], costs);
-  if (view.options.trace) read_trace(&view, view.options.trace);
   return view;
-}
-
-static void show(arena *a, ps_plan *plan, const ps_show_options *options, const ps_output *output) {
-  if (!plan->verdict) verify_plan(plan);
-  plan_view view = make_view(a, plan, options);
-  writer *out = writer_open(a, output);
-  switch (view.options.format) {
-    case PS_SHOW_TEXT: write_timeline_text(out, &view); break;
-    case PS_SHOW_HTML: write_timeline_page(out, &view); break;
-    case PS_SHOW_TABLE: write_rank_table(out, &view); break;
-    default: fail(a->context, PS_ERROR_USAGE, "there is no such format to show a plan in");
-  }
-  writer_close(out);
-}
-
-ps_status ps_plan_show(ps_plan *plan, const ps_show_options *options, const ps_output *output) {
-  trap t;
-  if (TRAP(plan->arena->context, &t)) show(&t.scratch, plan, options, output);
-  return trap_close(&t);
 }

@@ -26,6 +26,8 @@ typedef struct plan_view {
   bool in_microseconds, memory_in_bytes;
 } plan_view;
 
+/* Of a verified plan, with nothing measured yet. */
+plan_view make_view(arena *a, const ps_plan *plan, const ps_show_options *options);
 void add_bar(arena *a, row *r, bar added, double *end);
 /* Sets `measured`, counted from the step's first job. */
 void read_trace(plan_view *view, const char *path);

@@ -3,9 +3,11 @@
  * A micro-batch's values travel only between neighbouring stages, so one that skips stages is relayed. What
  * the optimizer needs goes straight to its rank. Each send and its receive are appended together, so every
  * rank sees its part of one global order, and the optimizer's messages cannot deadlock. */
+#include "passes/split/messages.h"
+
 #include "ir/build.h"
 #include "ir/mesh/mesh_ops.h"
-#include "passes/passes.h"
+#include "passes/mesh/lower_redistributes.h"
 
 /* Each value has a list of the ranks that hold it, and one of those whose optimizer ops want it. */
 typedef struct holder {

@@ -1,6 +1,7 @@
 /* Gives every op a role. */
+#include "passes/split/roles.h"
+
 #include "ir/paddle/dialect.h"
-#include "passes/passes.h"
 
 static role later_of(role a, role b) { return a > b ? a : b; }
 

@@ -72,3 +72,22 @@ double *unknown_pass_times(arena *a, const pipeline *p) {
   for (size_t i = 0; i < pass_count(p); i++) times[i] = INFINITY;
   return times;
 }
+
+/* A gradient that the previous stage waits for goes first, since the two share the wire. */
+static bool precedes_reduction(job_type type) {
+  return type == JOB_BACKWARD || type == JOB_BACKWARD_W || type == JOB_SEND_BACKWARD;
+}
+
+void add_reduce_grad_jobs(pipeline *p) {
+  int *last = arena_ints(p->arena, (size_t)p->stage_count, -1);
+  for (int r = 0; r < p->rank_count; r++) {
+    job_list before = p->jobs[r];
+    p->jobs[r] = (job_list){0};
+    for (int i = 0; i < before.count; i++)
+      if (precedes_reduction(before.items[i].type)) last[before.items[i].stage] = i;
+    for (int i = 0; i < before.count; i++) {
+      job_list_add(p->arena, &p->jobs[r], before.items[i]);
+      if (last[before.items[i].stage] == i) add_job(p, JOB_REDUCE_GRAD, before.items[i].stage, 0);
+    }
+  }
+}

@@ -18,6 +18,9 @@ typedef struct pipeline {
   job_list *jobs; /* one list a rank */
 } pipeline;
 
+/* Fills a pipeline's empty lists with compute jobs. */
+typedef void job_lister(pipeline *p);
+
 /* With empty lists. */
 pipeline *pipeline_new(arena *a, int rank_count, int chunks, int micro_batches, placement where);
 /* The same stages on the same ranks, with empty lists. */
@@ -25,9 +28,13 @@ pipeline *pipeline_like(arena *a, const pipeline *model);
 /* A view of a plan's lists. Ranks are counted by their place in plan->ranks; a stage on none has rank -1. */
 pipeline *pipeline_of_plan(arena *a, const ps_plan *plan);
 
+static inline int min_int(int a, int b) { return a < b ? a : b; }
+
 int placed_stage(placement where, int rank_count, int rank, int chunk);
 /* Appends to the list of the stage's rank. */
 void add_job(pipeline *p, job_type type, int stage, int micro_batch);
+/* Gives each stage a reduce_grad job, as soon as its last weight gradient is done. */
+void add_reduce_grad_jobs(pipeline *p);
 /* Ends each list with its opt. */
 void add_opt_jobs(pipeline *p);
 

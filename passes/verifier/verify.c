@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "ir/base/memory_map.h"
 #include "ir/mesh/mesh_ops.h"
-#include "passes/memory/place_memory.h"
 
 void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {
   va_list arguments;
@@ -14,7 +14,6 @@ void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {
 }
 
 static void settle_memory(arena *scratch, ps_plan *plan, rank_plan *rank, const shared_names *names) {
-  if (!rank->memory) rank->memory = place_memory(plan, rank, names);
   if (!rank->memory && plan->kind == PLAN_OF_PROGRAM)
     refute(scratch, rank, "two different values are kept under one name");
   if (!rank->memory) return;
@@ -60,7 +59,7 @@ static const char *write_verdict(const ps_plan *plan, message_count messages, in
   return writer_text(&out);
 }
 
-const char *verify_plan(ps_plan *plan) {
+const char *verify_plan(ps_plan *plan, memory_placer *place) {
   arena *scratch = arena_new(plan->arena);
   for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
     verify_jobs(scratch, plan, &plan->ranks[r]);
@@ -74,17 +73,9 @@ const char *verify_plan(ps_plan *plan) {
     arena *inner = arena_new(scratch);
     verify_values(inner, plan, &plan->ranks[r], &names);
     arena_clear(inner);
+    if (!plan->ranks[r].memory) plan->ranks[r].memory = place(plan, &plan->ranks[r], &names);
     settle_memory(inner, plan, &plan->ranks[r], &names);
   }
   arena_free(scratch);
   return plan->verdict = write_verdict(plan, messages, collectives);
-}
-
-ps_status ps_plan_verify(ps_plan *plan, const char **verdict) {
-  trap t;
-  if (TRAP(plan->arena->context, &t)) {
-    if (!plan->verdict) verify_plan(plan);
-    if (verdict) *verdict = plan->verdict;
-  }
-  return trap_close(&t);
 }

@@ -5,8 +5,12 @@
 
 #include "ir/shared_names.h"
 
-/* Runs all the checks, places each rank's memory, and returns what was proved. */
-const char *verify_plan(ps_plan *plan);
+/* Proposes a memory map for a rank whose jobs and names are verified, or returns NULL. It is not trusted. */
+typedef const struct memory_map *memory_placer(ps_plan *plan, const rank_plan *rank,
+                                               const shared_names *names);
+
+/* Runs all the checks, and returns what was proved. */
+const char *verify_plan(ps_plan *plan, memory_placer *place);
 
 /* Every job is there once, on its stage's rank, with a sub-program, and in a possible order. */
 void verify_jobs(arena *scratch, const ps_plan *plan, const rank_plan *rank);

@@ -1,17 +1,17 @@
-/* Carries out the steps of ir/mesh/reshard.h on host buffers. */
+/* Carries out the steps of ir/mesh/redistribution.h on host buffers. */
 #include <string.h>
 
-#include "ir/mesh/reshard.h"
+#include "ir/mesh/redistribution.h"
 #include "runtime/comm/group.h"
 #include "runtime/tensors/box.h"
 
-static const char what[] = "a tensor that is being resharded";
+static const char what[] = "a tensor that is being redistributed";
 
 /* One step, on a rank of either of its meshes. */
 typedef struct move {
   arena *scratch;
   ps_group *group;
-  const reshard_step *step;
+  const redistribution_step *step;
   int old_member, new_member, element_size;
   box held, wanted;
   const char *input;
@@ -41,10 +41,10 @@ static char *new_buffer(const move *m, int64_t count) {
 }
 
 static void keep_own(const move *m) {
-  const reshard_step *step = m->step;
+  const redistribution_step *step = m->step;
   if (!box_count(&m->wanted)) return;
   memset(m->output, 0, (size_t)(box_count(&m->wanted) * m->element_size));
-  if (step->kind == RESHARD_KEEP || mesh_place(step->before.mesh, m->old_member, step->axis) == 0)
+  if (step->kind == REDISTRIBUTE_KEEP || mesh_place(step->before.mesh, m->old_member, step->axis) == 0)
     copy_overlap(m->output, &m->wanted, m->input, &m->held, m->element_size);
 }
 
@@ -93,7 +93,7 @@ static void reduce_and_scatter(const move *m) {
 
 static void reduce(const move *m) {
   int64_t count = box_count(&m->wanted);
-  if (m->step->kind == RESHARD_REDUCE_SCATTER)
+  if (m->step->kind == REDISTRIBUTE_REDUCE_SCATTER)
     reduce_and_scatter(m);
   else
     run_on_line(m, (operation){OPERATION_ALL_REDUCE, .input = m->input, .output = m->output, .count = count});
@@ -124,7 +124,7 @@ static void swap_parts(const move *m) {
 }
 
 /* A receiver takes from its own replica where it is in one; others are spread over the replicas. */
-static bool supplies(const reshard_step *step, int sender, int receiver) {
+static bool supplies(const redistribution_step *step, int sender, int receiver) {
   const ps_mesh *mesh = step->before.mesh;
   int model = mesh_member_of(mesh, step->after.mesh->ranks[receiver]);
   if (model == NO_MEMBER) model = receiver % mesh->member_count;
@@ -142,7 +142,7 @@ typedef struct transfers {
 } transfers;
 
 static void add_transfer(const move *m, transfers *list, operation_kind kind, int sender, int receiver) {
-  const reshard_step *step = m->step;
+  const redistribution_step *step = m->step;
   if (sender == NO_MEMBER || receiver == NO_MEMBER || !supplies(step, sender, receiver)) return;
   box held = slice_of(&step->before, sender), wanted = slice_of(&step->after, receiver), part;
   int from = step->before.mesh->ranks[sender], to = step->after.mesh->ranks[receiver];
@@ -177,17 +177,18 @@ static void exchange(const move *m) {
 static void redistribute(arena *a, ps_group *group, const distribution *from, const distribution *to,
                          const void *input, void *output) {
   static void (*const movers[])(const move *) = {
-      [RESHARD_KEEP] = keep_own,     [RESHARD_FIRST_ONLY] = keep_own,   [RESHARD_ALL_GATHER] = gather,
-      [RESHARD_ALL_REDUCE] = reduce, [RESHARD_REDUCE_SCATTER] = reduce, [RESHARD_ALL_TO_ALL] = swap_parts,
-      [RESHARD_EXCHANGE] = exchange};
+      [REDISTRIBUTE_KEEP] = keep_own,         [REDISTRIBUTE_FIRST_ONLY] = keep_own,
+      [REDISTRIBUTE_ALL_GATHER] = gather,     [REDISTRIBUTE_ALL_REDUCE] = reduce,
+      [REDISTRIBUTE_REDUCE_SCATTER] = reduce, [REDISTRIBUTE_ALL_TO_ALL] = swap_parts,
+      [REDISTRIBUTE_EXCHANGE] = exchange};
   int limit = from->mesh->rank_limit > to->mesh->rank_limit ? from->mesh->rank_limit : to->mesh->rank_limit;
   if (limit > ps_group_size(group))
     fail(a->context, PS_ERROR_USAGE, "a mesh holds rank %d, but the group has only %d ranks", limit - 1,
          ps_group_size(group));
-  reshard_steps steps = plan_reshard(a, from, to);
+  redistribution_steps steps = plan_redistribution(a, from, to);
   arena *previous = arena_new(a);
   for (int i = 0; i < steps.count; i++) {
-    const reshard_step *step = &steps.items[i];
+    const redistribution_step *step = &steps.items[i];
     move m = {arena_new(a),
               group,
               step,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/api/public_view.h"
-#include "passes/driver/registry.h"
+#include "ir/base/registry.h"
 #include "pipesplit/host.h"
 
 typedef struct kernel_name {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "ir/base/memory_map.h"
-#include "passes/planner/profile_file.h"
+#include "passes/costs/profile_file.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/launch/launch.h"
 #include "runtime/system/host_resources.h"

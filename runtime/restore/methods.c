@@ -4,7 +4,7 @@
 
 #include <strings.h>
 
-#include "passes/driver/registry.h"
+#include "ir/base/registry.h"
 #include "runtime/comm/group.h"
 #include "runtime/data/rank_view.h"
 #include "runtime/restore/rounds.h"

@@ -54,7 +54,7 @@ WORDS = {
     "plan": PLAN_WORDS,
     "plan_run": PLAN_WORDS,
     "costs": ["passes/timing/costs_file.c"],
-    "profile": ["passes/planner/profile_file.c"],
+    "profile": ["passes/costs/profile_file.c"],
     "schedule_csv": ["passes/order/torch_csv.c"],
     "safetensors": [
         "runtime/tensors/safetensors.c",

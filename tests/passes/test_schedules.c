@@ -1,10 +1,10 @@
 /* Every schedule, at many sizes and with random costs, through the verifier. */
 #include <stdlib.h>
 
+#include "passes/compile/prove.h"
 #include "passes/order/schedule.h"
 #include "passes/schedules/schedules.h"
 #include "passes/timing/simulate.h"
-#include "passes/verifier/verify.h"
 #include "tests/support/support.h"
 
 static int scaled(int usual, int thorough) { return getenv("PIPESPLIT_THOROUGH") ? thorough : usual; }
@@ -37,7 +37,7 @@ static void assert_weights_rise(arena *a, const pipeline *p) {
 }
 
 static void prove(ps_plan *plan) {
-  verify_plan(plan);
+  prove_plan(plan);
   assert_weights_rise(plan->arena, pipeline_of_plan(plan->arena, plan));
   assert_true(plan->predicted.on_one_stream >= plan->predicted.makespan);
 }
@@ -86,6 +86,7 @@ static void check_search(arena *a, unsigned seed) {
   request.costs = random_costs(a, request.placed->stage_count, &seed);
   request.memory_limit = layout.chunks * draw(&seed, 10, 40);
   request.objective = draw(&seed, 0, 1);
+  request.known_orders = suitable_listers(a, request.placed);
   search_result found = search_schedule(a, &request);
   assert_int_equal(found.order != NULL, found.least_memory <= request.memory_limit);
   assert_beats_named(a, &request, &found);

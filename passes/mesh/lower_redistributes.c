@@ -6,8 +6,9 @@
  *   shard       all_gather   all_to_all
  *
  * Collectives move contiguous parts of equal size, so padding and transposes go round them where needed. */
+#include "passes/mesh/lower_redistributes.h"
+
 #include "passes/mesh/sharding.h"
-#include "passes/passes.h"
 
 typedef struct lowering {
   module *out;
@@ -95,7 +96,7 @@ static void lower(lowering *l, int from, int to, const type *result) {
   if (from == SPREAD_PARTIAL) add_across(l, to >= 0 ? OP_REDUCE_SCATTER : OP_ALL_REDUCE, result);
 }
 
-module *lower_reshards(arena *store, const module *m) {
+module *lower_redistributes(arena *store, const module *m) {
   module *out = module_derive(store, m);
   arena *scratch = arena_new(store);
   int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);

@@ -1,8 +1,8 @@
 /* What each op of a forward program adds to the stage that holds it. */
-#ifndef PASSES_PLANNER_OP_LOADS_H
-#define PASSES_PLANNER_OP_LOADS_H
+#ifndef PASSES_COSTS_OP_LOADS_H
+#define PASSES_COSTS_OP_LOADS_H
 
-#include "passes/planner/estimate.h"
+#include "passes/costs/estimate.h"
 
 typedef struct op_memory {
   double fixed; /* parameters, accumulators and optimizer state */

@@ -1,7 +1,9 @@
-#include "passes/driver/registry.h"
+#include "ir/base/registry.h"
 
 #include <string.h>
 #include <strings.h>
+
+#include "ir/base/limits.h"
 
 static const char *const kind_names[] = {[ENTRY_PASS] = "pass",
                                          [ENTRY_SCHEDULE] = "schedule",

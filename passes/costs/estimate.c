@@ -1,8 +1,8 @@
-#include "passes/planner/estimate.h"
+#include "passes/costs/estimate.h"
 
 #include "ir/ops/geometry.h"
 #include "passes/autodiff/gradient_flow.h"
-#include "passes/planner/hints.h"
+#include "passes/costs/hints.h"
 
 static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MICROSECONDS_PER_OP = 0.1,
                     MICROSECONDS_PER_MESSAGE = 0.1;

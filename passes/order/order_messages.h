@@ -1,6 +1,6 @@
 /* Adds the message jobs to lists of compute jobs. */
-#ifndef PASSES_TIMING_ORDER_MESSAGES_H
-#define PASSES_TIMING_ORDER_MESSAGES_H
+#ifndef PASSES_ORDER_ORDER_MESSAGES_H
+#define PASSES_ORDER_ORDER_MESSAGES_H
 
 #include "passes/timing/pipeline.h"
 

@@ -1,6 +1,6 @@
 /* On one mesh, axes change one at a time. An axis can start or stop sharding a dimension only while no later
  * axis shards it, since those cut up its shards; so one that is in the way is gathered first. */
-#include "ir/mesh/reshard.h"
+#include "ir/mesh/redistribution.h"
 
 static const ps_placement replicate = {PS_REPLICATE, 0};
 
@@ -56,7 +56,7 @@ static bool holds_new_slice(const distribution *from, const distribution *to, in
 
 typedef struct planner {
   arena *arena;
-  reshard_steps steps;
+  redistribution_steps steps;
   distribution now;
 } planner;
 
@@ -66,9 +66,9 @@ static bool needs_no_messages(const planner *p, const distribution *to) {
   return same_partial_terms(p->arena, &p->now, to);
 }
 
-static void add_step(planner *p, reshard_kind kind, int axis, const distribution *after) {
+static void add_step(planner *p, redistribution_kind kind, int axis, const distribution *after) {
   p->steps.items = arena_grow(p->arena, p->steps.items, (size_t)p->steps.count, sizeof *p->steps.items);
-  p->steps.items[p->steps.count++] = (reshard_step){kind, axis, p->now, *after};
+  p->steps.items[p->steps.count++] = (redistribution_step){kind, axis, p->now, *after};
   p->now = *after;
 }
 
@@ -78,19 +78,22 @@ static bool is_one_step(ps_placement from, ps_placement to) {
          (from.kind == PS_SHARD && to.kind == PS_PARTIAL_SUM);
 }
 
-static reshard_kind kind_of_step(ps_placement from, ps_placement to) {
-  if (placement_is_partial(from)) return to.kind == PS_SHARD ? RESHARD_REDUCE_SCATTER : RESHARD_ALL_REDUCE;
-  if (from.kind == PS_REPLICATE) return to.kind == PS_PARTIAL_SUM ? RESHARD_FIRST_ONLY : RESHARD_KEEP;
-  if (to.kind == PS_PARTIAL_SUM) return RESHARD_KEEP;
-  return to.kind == PS_SHARD ? RESHARD_ALL_TO_ALL : RESHARD_ALL_GATHER;
+static redistribution_kind kind_of_step(ps_placement from, ps_placement to) {
+  if (placement_is_partial(from))
+    return to.kind == PS_SHARD ? REDISTRIBUTE_REDUCE_SCATTER : REDISTRIBUTE_ALL_REDUCE;
+  if (from.kind == PS_REPLICATE)
+    return to.kind == PS_PARTIAL_SUM ? REDISTRIBUTE_FIRST_ONLY : REDISTRIBUTE_KEEP;
+  if (to.kind == PS_PARTIAL_SUM) return REDISTRIBUTE_KEEP;
+  return to.kind == PS_SHARD ? REDISTRIBUTE_ALL_TO_ALL : REDISTRIBUTE_ALL_GATHER;
 }
 
 static void change_axis(planner *p, int axis, ps_placement to) {
   if (!is_one_step(p->now.placements[axis], to)) change_axis(p, axis, replicate);
   distribution after = p->now;
   after.placements[axis] = to;
-  reshard_kind kind = kind_of_step(p->now.placements[axis], to);
-  add_step(p, kind > RESHARD_FIRST_ONLY && needs_no_messages(p, &after) ? RESHARD_KEEP : kind, axis, &after);
+  redistribution_kind kind = kind_of_step(p->now.placements[axis], to);
+  add_step(p, kind > REDISTRIBUTE_FIRST_ONLY && needs_no_messages(p, &after) ? REDISTRIBUTE_KEEP : kind, axis,
+           &after);
 }
 
 /* Whether the axes before this one that shard its wanted dimension are those that are meant to. */
@@ -147,7 +150,7 @@ static void reach_on_mesh(planner *p, const distribution *to) {
       change_axis(p, last_unsettled_shard(&p->now, to), replicate);
   }
   for (int axis = 0; axis < to->mesh->axis_count; axis++)
-    if (!is_settled(&p->now, to, axis)) add_step(p, RESHARD_KEEP, 0, to);
+    if (!is_settled(&p->now, to, axis)) add_step(p, REDISTRIBUTE_KEEP, 0, to);
 }
 
 /* Reductions of different kinds do not commute, so the old ones end before the new begin. */
@@ -156,19 +159,19 @@ static bool mixes_reductions(arena *a, const distribution *from, const distribut
   return old.terms > 1 && wanted.terms > 1 && old.reduction != wanted.reduction;
 }
 
-reshard_steps plan_reshard(arena *a, const distribution *from, const distribution *to) {
+redistribution_steps plan_redistribution(arena *a, const distribution *from, const distribution *to) {
   if (!type_equal(&from->whole, &to->whole))
-    fail(a->context, PS_ERROR_USAGE, "resharding keeps a tensor's type, but these are %s and %s",
+    fail(a->context, PS_ERROR_USAGE, "redistributing keeps a tensor's type, but these are %s and %s",
          describe_type(a, &from->whole), describe_type(a, &to->whole));
   planner p = {a, {0}, *from};
   if (needs_no_messages(&p, to)) {
-    add_step(&p, RESHARD_KEEP, 0, to);
+    add_step(&p, REDISTRIBUTE_KEEP, 0, to);
     return p.steps;
   }
   distribution leaving = distribution_reduced(from), arriving = distribution_reduced(to);
   if (!mesh_equal(from->mesh, to->mesh)) {
     reach_on_mesh(&p, &leaving);
-    add_step(&p, needs_no_messages(&p, &arriving) ? RESHARD_KEEP : RESHARD_EXCHANGE, 0, &arriving);
+    add_step(&p, needs_no_messages(&p, &arriving) ? REDISTRIBUTE_KEEP : REDISTRIBUTE_EXCHANGE, 0, &arriving);
   } else if (mixes_reductions(a, from, to)) {
     reach_on_mesh(&p, &arriving);
   }
@@ -176,13 +179,13 @@ reshard_steps plan_reshard(arena *a, const distribution *from, const distributio
   return p.steps;
 }
 
-static void write_steps(writer *out, reshard_steps steps) {
-  static const char *const names[RESHARD_EXCHANGE] = {[RESHARD_ALL_GATHER] = "all_gather",
-                                                      [RESHARD_ALL_REDUCE] = "all_reduce",
-                                                      [RESHARD_REDUCE_SCATTER] = "reduce_scatter",
-                                                      [RESHARD_ALL_TO_ALL] = "all_to_all"};
-  for (const reshard_step *step = steps.items; step != steps.items + steps.count; step++) {
-    if (step->kind == RESHARD_EXCHANGE)
+static void write_steps(writer *out, redistribution_steps steps) {
+  static const char *const names[REDISTRIBUTE_EXCHANGE] = {[REDISTRIBUTE_ALL_GATHER] = "all_gather",
+                                                           [REDISTRIBUTE_ALL_REDUCE] = "all_reduce",
+                                                           [REDISTRIBUTE_REDUCE_SCATTER] = "reduce_scatter",
+                                                           [REDISTRIBUTE_ALL_TO_ALL] = "all_to_all"};
+  for (const redistribution_step *step = steps.items; step != steps.items + steps.count; step++) {
+    if (step->kind == REDISTRIBUTE_EXCHANGE)
       write_text(out, "send_recv between the meshes\n");
     else if (names[step->kind])
       write_format(out, "%s over %s\n", names[step->kind], step->before.mesh->names[step->axis]);
@@ -194,7 +197,7 @@ ps_status ps_redistribute_explain(ps_context *context, const ps_distribution *fr
   trap t;
   if (TRAP(context, &t)) {
     distribution before = distribution_read(context, from), after = distribution_read(context, to);
-    reshard_steps steps = plan_reshard(&t.scratch, &before, &after);
+    redistribution_steps steps = plan_redistribution(&t.scratch, &before, &after);
     writer *out = writer_open(&t.scratch, output);
     write_steps(out, steps);
     writer_close(out);

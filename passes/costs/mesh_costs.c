@@ -1,20 +1,23 @@
-#include "passes/mesh/mesh_costs.h"
+#include "passes/costs/mesh_costs.h"
+
+#include <math.h>
 
 #include "ir/mesh/mesh_ops.h"
+#include "passes/costs/profile_file.h"
 #include "passes/mesh/replicas.h"
-#include "passes/planner/profile_file.h"
 
 static double corrected(double estimate, double measured_whole, double estimated_whole) {
   return estimated_whole > 0 ? estimate * measured_whole / estimated_whole : estimate;
 }
 
-void apply_undivided_profile(arena *scratch, op_loads *loads, const module *undivided, const char *path) {
+void apply_undivided_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
+                             const module *undivided, const char *path) {
   const op_costs *estimated = estimate_ops(scratch, undivided);
   op_costs *measured = arena_copy(scratch, estimated, (size_t)undivided->op_count, sizeof *measured);
-  read_profile(scratch, path, undivided, measured, &loads->link);
-  for (int i = 0; i < loads->m->op_count; i++) {
-    int origin = loads->m->ops[i].origin;
-    op_costs *t = &loads->times[i];
+  read_profile(scratch, path, undivided, measured, link);
+  for (int i = 0; i < m->op_count; i++) {
+    int origin = m->ops[i].origin;
+    op_costs *t = &times[i];
     t->forward = corrected(t->forward, measured[origin].forward, estimated[origin].forward);
     t->backward_b = corrected(t->backward_b, measured[origin].backward_b, estimated[origin].backward_b);
     t->backward_w = corrected(t->backward_w, measured[origin].backward_w, estimated[origin].backward_w);
@@ -33,23 +36,22 @@ static double move_time(link_costs link, int ranks, double bytes, int from, int 
   return (from == SPREAD_PARTIAL && to < 0 ? 2 : 1) * ring_time(link, ranks, bytes);
 }
 
-static op_costs time_redistribute(const op_loads *loads, const op *o, bool has_gradient) {
+static op_costs time_redistribute(const module *m, link_costs link, const op *o, bool has_gradient) {
   int from = redistributed_from(o), to = redistributed_to(o), ranks = op_line(o).ranks;
-  double bytes =
-      fmax((double)type_bytes(arg_type(loads->m, o, 0)), (double)type_bytes(result_type(loads->m, o, 0)));
-  double back = move_time(loads->link, ranks, bytes, spread_of_gradient(to), spread_of_gradient(from));
-  return (op_costs){.forward = move_time(loads->link, ranks, bytes, from, to),
+  double bytes = fmax((double)type_bytes(arg_type(m, o, 0)), (double)type_bytes(result_type(m, o, 0)));
+  double back = move_time(link, ranks, bytes, spread_of_gradient(to), spread_of_gradient(from));
+  return (op_costs){.forward = move_time(link, ranks, bytes, from, to),
                     .backward_b = has_gradient ? back : 0};
 }
 
-void add_collective_times(op_loads *loads, const ps_layout *layout) {
-  for (int i = 0; i < loads->m->op_count; i++) {
-    const op *o = &loads->m->ops[i];
-    op_costs *t = &loads->times[i];
-    if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(loads, o, t->backward_b + t->backward_w > 0);
+void add_collective_times(const module *m, op_costs *times, link_costs link, const ps_layout *layout) {
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    op_costs *t = &times[i];
+    if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(m, link, o, t->backward_b + t->backward_w > 0);
     if (o->kind != OP_PARAM || t->opt <= 0 || declared_spread(o, AXIS_DP) >= 0) continue;
-    double half = ring_time(loads->link, layout->dp, (double)type_bytes(result_type(loads->m, o, 0)));
-    bool in_parts = updates_in_parts(loads->m, o->first_result, layout);
+    double half = ring_time(link, layout->dp, (double)type_bytes(result_type(m, o, 0)));
+    bool in_parts = updates_in_parts(m, o->first_result, layout);
     t->reduce_grad = in_parts ? half : 2 * half;
     if (in_parts) t->opt = t->opt / layout->dp + half;
   }

@@ -1,8 +1,8 @@
 /* Costs from shapes alone, in microseconds on a nominal processor. */
-#ifndef PASSES_PLANNER_ESTIMATE_H
-#define PASSES_PLANNER_ESTIMATE_H
+#ifndef PASSES_COSTS_ESTIMATE_H
+#define PASSES_COSTS_ESTIMATE_H
 
-#include "passes/order/schedule.h"
+#include "ir/plan/plan.h"
 
 /* One micro-batch of a forward op, with the gradient work that it gives rise to. */
 typedef struct op_costs {

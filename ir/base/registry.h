@@ -1,10 +1,9 @@
 /* The passes, schedules, kernels and reshard methods that the host has registered with a context. */
-#ifndef PASSES_DRIVER_REGISTRY_H
-#define PASSES_DRIVER_REGISTRY_H
+#ifndef IR_BASE_REGISTRY_H
+#define IR_BASE_REGISTRY_H
 
+#include "ir/base/context.h"
 #include "ir/base/writer.h"
-#include "passes/schedules/schedules.h"
-#include "pipesplit/passes.h"
 
 typedef enum entry_kind { ENTRY_PASS, ENTRY_SCHEDULE, ENTRY_KERNEL, ENTRY_RESHARD_METHOD } entry_kind;
 
@@ -28,9 +27,5 @@ void write_registered_names(writer *out, entry_kind kind);
  * a failure of ours, its message stands. */
 void before_callback(ps_context *context);
 void after_callback(ps_context *context, ps_status status, entry_kind kind, const char *name);
-
-/* A registered schedule has no `list`; list_registered_schedule stands in for it. NULL where unknown. */
-const named_schedule *find_registered_schedule(const ps_context *context, const char *name);
-void list_registered_schedule(const named_schedule *schedule, pipeline *p);
 
 #endif

@@ -1,8 +1,8 @@
 /* The costs per op that `profile` writes and `split --costs` reads: docs/planning.md. */
-#ifndef PASSES_PLANNER_PROFILE_FILE_H
-#define PASSES_PLANNER_PROFILE_FILE_H
+#ifndef PASSES_COSTS_PROFILE_FILE_H
+#define PASSES_COSTS_PROFILE_FILE_H
 
-#include "passes/planner/estimate.h"
+#include "passes/costs/estimate.h"
 
 /* `times` has an entry for each of the program's ops. */
 void write_profile(writer *out, const module *program, const op_costs *times, link_costs link,

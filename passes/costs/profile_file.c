@@ -1,4 +1,4 @@
-#include "passes/planner/profile_file.h"
+#include "passes/costs/profile_file.h"
 
 #include <string.h>
 

@@ -1,31 +1,31 @@
 /* The steps from one distribution of a tensor to another. Every rank derives the same ones. */
-#ifndef IR_MESH_RESHARD_H
-#define IR_MESH_RESHARD_H
+#ifndef IR_MESH_REDISTRIBUTION_H
+#define IR_MESH_REDISTRIBUTION_H
 
 #include "ir/mesh/mesh.h"
 
-typedef enum reshard_kind {
-  RESHARD_KEEP,       /* each rank keeps what it has of its new slice, with zeros for any rest */
-  RESHARD_FIRST_ONLY, /* the first along the axis keeps its slice, and the others have zeros */
-  RESHARD_ALL_GATHER,
-  RESHARD_ALL_REDUCE,
-  RESHARD_REDUCE_SCATTER,
-  RESHARD_ALL_TO_ALL,
-  RESHARD_EXCHANGE, /* to another mesh, by sends and receives */
-} reshard_kind;
+typedef enum redistribution_kind {
+  REDISTRIBUTE_KEEP,       /* each rank keeps what it has of its new slice, with zeros for any rest */
+  REDISTRIBUTE_FIRST_ONLY, /* the first along the axis keeps its slice, and the others have zeros */
+  REDISTRIBUTE_ALL_GATHER,
+  REDISTRIBUTE_ALL_REDUCE,
+  REDISTRIBUTE_REDUCE_SCATTER,
+  REDISTRIBUTE_ALL_TO_ALL,
+  REDISTRIBUTE_EXCHANGE, /* to another mesh, by sends and receives */
+} redistribution_kind;
 
-typedef struct reshard_step {
-  reshard_kind kind;
+typedef struct redistribution_step {
+  redistribution_kind kind;
   int axis; /* of a step that stays on its mesh and changes one placement */
   distribution before, after;
-} reshard_step;
+} redistribution_step;
 
-typedef struct reshard_steps {
-  reshard_step *items;
+typedef struct redistribution_steps {
+  redistribution_step *items;
   int count; /* 1 or more */
-} reshard_steps;
+} redistribution_steps;
 
-reshard_steps plan_reshard(arena *a, const distribution *from, const distribution *to);
+redistribution_steps plan_redistribution(arena *a, const distribution *from, const distribution *to);
 
 /* Whether each rank of `to` is in `from`, and would be reduced in the same way with the same others. */
 bool same_partial_terms(arena *a, const distribution *from, const distribution *to);

@@ -1,6 +1,6 @@
 /* Splitting one rank's program accumulates no gradients, as Paddle's passes do not. */
-#ifndef PASSES_SPLIT_ACCUMULATION_H
-#define PASSES_SPLIT_ACCUMULATION_H
+#ifndef PASSES_SPLIT_LOST_GRADIENTS_H
+#define PASSES_SPLIT_LOST_GRADIENTS_H
 
 #include "ir/plan/plan.h"
 

@@ -1,4 +1,4 @@
-#include "passes/timing/order_messages.h"
+#include "passes/order/order_messages.h"
 
 #include <stdlib.h>
 

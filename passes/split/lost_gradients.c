@@ -1,4 +1,4 @@
-#include "passes/split/accumulation.h"
+#include "passes/split/lost_gradients.h"
 
 #include "ir/base/name_map.h"
 #include "ir/paddle/dialect.h"

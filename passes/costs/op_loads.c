@@ -1,11 +1,11 @@
-#include "passes/planner/op_loads.h"
+#include "passes/costs/op_loads.h"
 
 #include <math.h>
 
-#include "passes/mesh/mesh_costs.h"
-#include "passes/passes.h"
-#include "passes/planner/hints.h"
-#include "passes/planner/profile_file.h"
+#include "passes/autodiff/differentiate.h"
+#include "passes/costs/hints.h"
+#include "passes/costs/mesh_costs.h"
+#include "passes/costs/profile_file.h"
 
 static double bytes_of(const module *m, int v) { return (double)type_bytes(value_type(m, v)); }
 
@@ -39,9 +39,10 @@ static double *find_crossing(arena *a, arena *scratch, const module *m) {
 op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout) {
   arena *scratch = arena_new(a);
   op_loads loads = {.m = m, .times = estimate_ops(a, m), .link = estimate_link()};
-  if (layout->costs && undivided) apply_undivided_profile(scratch, &loads, undivided, layout->costs);
+  if (layout->costs && undivided)
+    apply_undivided_profile(scratch, m, loads.times, &loads.link, undivided, layout->costs);
   if (layout->costs && !undivided) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
-  if (layout->dp > 1 || undivided) add_collective_times(&loads, layout);
+  if (layout->dp > 1 || undivided) add_collective_times(m, loads.times, loads.link, layout);
   loads.crossing = find_crossing(a, scratch, m);
   const int *bearers = find_bearers(scratch, m);
   for (int i = 0; i < m->op_count; i++) {

@@ -3,11 +3,12 @@
  * Cuts and job order are chosen on an estimate of memory, but only a compiled plan knows its true peak. So
  * each promising strategy is compiled, and tried again with what the estimate missed on each rank added to
  * it. */
+#include "passes/planner/within_limit.h"
+
 #include <math.h>
 #include <stdlib.h>
 
-#include "passes/planner/hints.h"
-#include "passes/planner/planner.h"
+#include "passes/costs/hints.h"
 #include "passes/schedules/schedules.h"
 #include "passes/timing/simulate.h"
 

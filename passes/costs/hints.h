@@ -1,6 +1,6 @@
 /* What the author of an opaque op says that it costs. */
-#ifndef PASSES_PLANNER_HINTS_H
-#define PASSES_PLANNER_HINTS_H
+#ifndef PASSES_COSTS_HINTS_H
+#define PASSES_COSTS_HINTS_H
 
 #include "ir/module.h"
 #include "pipesplit/build.h"

@@ -1,0 +1,11 @@
+/* Which ops are forward, backward and optimizer. */
+#ifndef PASSES_SPLIT_ROLES_H
+#define PASSES_SPLIT_ROLES_H
+
+#include "ir/module.h"
+
+/* Each op's role: as given, completed from its neighbours, or inferred where no op has one. */
+role *find_roles(arena *a, const module *m);
+module *tag_roles(arena *store, const module *m);
+
+#endif
