@@ -90,7 +90,7 @@ typedef enum op_kind {
   OP_ADAMW,          /* (w, gradient, scale, rate, mean, variance), likewise */
   OP_ASSIGN,         /* (w, x)               copies x into w */
 
-  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh/mesh_ops.h. A part is one of `ranks`
+  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh_ops.h. A part is one of `ranks`
    * equal stretches of a buffer. Those from all_reduce to sum_replicas are the collectives. */
   OP_REDISTRIBUTE,   /* (x) : T              from one spread to another; lowered to the rest */
   OP_ALL_REDUCE,     /* (x)                  the ranks' sum */
@@ -114,9 +114,9 @@ typedef enum op_kind {
 
 /* What passes need to know of an op. Another dialect's reader sets them on the opaque ops that it knows. */
 enum {
-  TRAIT_FLOATS = 1 << 0,   /* has no arguments, and is made on every rank that uses it */
-  TRAIT_PERSISTS = 1 << 1, /* its result has one buffer for the whole run, not one a micro-batch */
-  TRAIT_NAMED = 1 << 2,    /* its result has a name outside the program: data, a parameter, state */
+  TRAIT_MADE_AT_USE = 1 << 0, /* has no arguments, and is made on every rank that uses it */
+  TRAIT_PERSISTS = 1 << 1,    /* its result has one buffer for the whole run, not one a micro-batch */
+  TRAIT_NAMED = 1 << 2,       /* its result has a name outside the program: data, a parameter, state */
   TRAIT_SENDS = 1 << 3,
   TRAIT_RECEIVES = 1 << 4,
   TRAIT_KEEPS = 1 << 5,

@@ -1,8 +1,8 @@
 /* Who holds what of a distributed tensor. */
 #include <string.h>
 
-#include "ir/mesh/mesh_ops.h"
 #include "ir/mesh/redistribution.h"
+#include "ir/mesh_ops.h"
 
 static ps_placement read_placement(ps_context *context, const distribution *d, int axis, ps_placement p) {
   const char *name = d->mesh->names[axis];

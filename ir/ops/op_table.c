@@ -47,7 +47,7 @@ static const attr_spec reduce_attrs[] = {OPTIONAL("axes", ATTR_LIST, 0), OPTIONA
 static const attr_spec loss_attrs[] = {OPTIONAL("ignore_index", ATTR_INT, -100), {0}};
 
 enum {
-  SOURCE = TRAIT_FLOATS | TRAIT_TYPED,
+  SOURCE = TRAIT_MADE_AT_USE | TRAIT_TYPED,
   GRAD = TRAIT_GRADIENT,
   WEIGHT_GRAD = TRAIT_GRADIENT | TRAIT_ACCUMULATES,
   UPDATE = TRAIT_OPTIMIZER | TRAIT_UPDATES,
@@ -150,7 +150,7 @@ static const op_info table[OP_KIND_COUNT] = {
   [OP_SQUARE_SUM]     = {"square_sum", 1, 1, 1, TRAIT_OPTIMIZER, shape_of_square_sum, NULL},
   [OP_GRADIENT_SCALE] = {"gradient_scale", 1, 2, 1, TRAIT_OPTIMIZER, shape_of_gradient_scale,
                          ATTRS(NOT_NEGATIVE("clip_norm", 0), OPTIONAL("order", ATTR_LIST, 0))},
-  [OP_LEARNING_RATE]  = {"learning_rate", 0, 0, 1, TRAIT_OPTIMIZER | TRAIT_FLOATS, shape_of_learning_rate,
+  [OP_LEARNING_RATE]  = {"learning_rate", 0, 0, 1, TRAIT_OPTIMIZER | TRAIT_MADE_AT_USE, shape_of_learning_rate,
                          ATTRS(RATE_ATTRS)},
   [OP_SGD]            = {"sgd", 4, 5, 0, UPDATE, shape_of_update,
                          ATTRS(NOT_NEGATIVE("momentum", 0), NOT_NEGATIVE("weight_decay", 0))},

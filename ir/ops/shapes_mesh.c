@@ -1,7 +1,7 @@
 /* Shape rules of the ops that work across a mesh. They see their buffers as flat, so they check counts. */
 #include <inttypes.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "ir/ops/shape_rules.h"
 
 void shape_of_declared(shape_call *call) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "ir/dialect.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 static void write_job(writer *out, job j) {
   write_text(out, "{\"type\": \"");

@@ -1,7 +1,7 @@
 /* One gradient rule for each op. A rule runs only if some argument wants a gradient. */
 #include <math.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "ir/ops/geometry.h"
 #include "passes/autodiff/gradient.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/recompute.h"
 #include "passes/compile/prove.h"

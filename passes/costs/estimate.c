@@ -53,7 +53,7 @@ op_costs *estimate_ops(arena *a, const module *m) {
   const bool *flows = find_gradient_flow(scratch, m);
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
-    if (!(o->traits & TRAIT_FLOATS))
+    if (!(o->traits & TRAIT_MADE_AT_USE))
       costs[i] = estimate_op(m, o, flows);
     else if (flows[o->first_result])
       costs[i].opt = PASSES_OVER_A_PARAMETER * bytes_of(result_type(m, o, 0)) / BYTES_PER_MICROSECOND;

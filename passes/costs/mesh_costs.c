@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/costs/profile_file.h"
 #include "passes/mesh/replicas.h"
 

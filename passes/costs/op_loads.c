@@ -9,14 +9,14 @@
 
 static double bytes_of(const module *m, int v) { return (double)type_bytes(value_type(m, v)); }
 
-/* For each op, the one that bears its costs: itself, or the first user of an op that floats. */
+/* For each op, the one that bears its costs: itself, or the first user of one that is made at its use. */
 static int *find_bearers(arena *a, const module *m) {
   int *bearers = arena_ints(a, (size_t)m->op_count, 0);
   for (int i = 0; i < m->op_count; i++) bearers[i] = i;
   for (int i = m->op_count - 1; i >= 0; i--) {
     for (int k = 0; k < m->ops[i].arg_count; k++) {
       int maker = m->values[op_args(m, &m->ops[i])[k]].op;
-      if (m->ops[maker].traits & TRAIT_FLOATS) bearers[maker] = i;
+      if (m->ops[maker].traits & TRAIT_MADE_AT_USE) bearers[maker] = i;
     }
   }
   return bearers;
@@ -28,7 +28,7 @@ static double *find_crossing(arena *a, arena *scratch, const module *m) {
   for (int i = 0; i < m->op_count; i++)
     for (int k = 0; k < m->ops[i].arg_count; k++) last_use[op_args(m, &m->ops[i])[k]] = i;
   for (int v = 0; v < m->value_count; v++) {
-    if (last_use[v] == NO_OP || (value_op(m, v)->traits & TRAIT_FLOATS)) continue;
+    if (last_use[v] == NO_OP || (value_op(m, v)->traits & TRAIT_MADE_AT_USE)) continue;
     crossing[m->values[v].op + 1] += bytes_of(m, v);
     crossing[last_use[v] + 1] -= bytes_of(m, v);
   }
@@ -46,7 +46,7 @@ op_loads find_loads(arena *a, const module *m, const module *undivided, const ps
   loads.crossing = find_crossing(a, scratch, m);
   const int *bearers = find_bearers(scratch, m);
   for (int i = 0; i < m->op_count; i++) {
-    if (!(m->ops[i].traits & TRAIT_FLOATS)) continue;
+    if (!(m->ops[i].traits & TRAIT_MADE_AT_USE)) continue;
     op_costs own = loads.times[i], *bearer = &loads.times[bearers[i]];
     loads.times[i] = (op_costs){0};
     if (bearers[i] == i) continue;

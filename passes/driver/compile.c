@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/dialect.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/autodiff/promote.h"
 #include "passes/compile/prove.h"

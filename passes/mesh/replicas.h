@@ -3,7 +3,7 @@
 #ifndef PASSES_MESH_REPLICAS_H
 #define PASSES_MESH_REPLICAS_H
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 /* Whether each replica updates only its own rows of this parameter, and keeps the optimizer's state for those
  * alone. */

@@ -7,7 +7,7 @@
 #define PASSES_MESH_SHARDING_H
 
 #include "ir/build.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 enum { NO_LABEL = -1, THE_RESULT = -1 };
 

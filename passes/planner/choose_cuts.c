@@ -51,7 +51,7 @@ static void list_points(arena *a, problem *p, const op_loads *loads, int micro_b
   for (int i = 0; i < m->op_count; i++) {
     sum.op = i;
     sum.message = cut_time(loads, i);
-    if (!(m->ops[i].traits & TRAIT_FLOATS) && seen++) {
+    if (!(m->ops[i].traits & TRAIT_MADE_AT_USE) && seen++) {
       if ((seen - 2) % group == 0)
         p->points[++p->last] = sum;
       else if (sum.message < p->points[p->last].message)

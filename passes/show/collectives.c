@@ -1,7 +1,7 @@
 /* The collectives inside each job, in words. */
 #include <math.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/show/view.h"
 
 enum { COLLECTIVE_KINDS = OP_SUM_REPLICAS - OP_ALL_REDUCE + 1 };

@@ -6,7 +6,7 @@
 #include "passes/split/messages.h"
 
 #include "ir/build.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/mesh/lower_redistributes.h"
 
 /* Each value has a list of the ranks that hold it, and one of those whose optimizer ops want it. */
@@ -124,7 +124,7 @@ static void place_op(delivery *p, const op *o, int stage) {
   for (int k = 0; k < o->arg_count; k++) {
     const op *maker = value_op(p->m, args[k]);
     if (value_on(p, rank, args[k]) == NO_VALUE) {
-      if (maker->traits & TRAIT_FLOATS)
+      if (maker->traits & TRAIT_MADE_AT_USE)
         place_op(p, maker, stage);
       else
         deliver_to_optimizer(p, args[k], rank);
@@ -145,7 +145,7 @@ static void place_op(delivery *p, const op *o, int stage) {
 static void note_use(delivery *p, const op *user, int v) {
   const op *maker = value_op(p->m, v);
   p->used[v] = true;
-  if ((maker->traits & TRAIT_FLOATS) || user->stage == NO_STAGE) return;
+  if ((maker->traits & TRAIT_MADE_AT_USE) || user->stage == NO_STAGE) return;
   int rank = rank_of(p, user->stage);
   if (rank == rank_of(p, maker->stage)) return;
   if (maker->role == ROLE_OPTIMIZE) { /* sent as soon as it is made, so that ranks update side by side */
@@ -176,7 +176,8 @@ static void place_all(delivery *p) {
   for (int i = 0; i < p->m->op_count; i++) {
     const op *o = &p->m->ops[i];
     /* A parameter that nothing uses still needs a rank, to be saved from. */
-    if ((o->traits & TRAIT_FLOATS) && (p->used[o->first_result] || !(o->traits & TRAIT_PERSISTS))) continue;
+    if ((o->traits & TRAIT_MADE_AT_USE) && (p->used[o->first_result] || !(o->traits & TRAIT_PERSISTS)))
+      continue;
     walk_to(p, o->role, o->stage);
     if (o->stage != NO_STAGE) place_op(p, o, o->stage);
     for (int r = 0; o->stage == NO_STAGE && r < p->plan->rank_count; r++) place_op(p, o, p->first_stage[r]);
@@ -185,7 +186,7 @@ static void place_all(delivery *p) {
     if (p->m->ops[i].traits & TRAIT_UPDATES) share_update(p, &p->m->ops[i]);
 }
 
-/* With room for the ops of its stages, and a few messages and copies of ops that float. */
+/* With room for the ops of its stages, and a few messages and copies of ops that are made at their use. */
 static void start_ranks(delivery *p, arena *store) {
   module_size *sizes = arena_alloc(p->scratch, (size_t)p->plan->rank_count, sizeof *sizes);
   for (int i = 0; i < p->m->op_count; i++)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "ir/base/memory_map.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 void refute(arena *scratch, const rank_plan *rank, const char *format, ...) {
   va_list arguments;

@@ -6,7 +6,7 @@
  * each gradient is summed once, when it is whole, and then left alone until opt. */
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/verifier/verify.h"
 
 typedef struct mesh_check {

@@ -1,6 +1,6 @@
 #include "runtime/data/rank_view.h"
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 int rank_view_count(const ps_plan *plan) { return plan->rank_count * layout_grid_size(&plan->layout); }
 

@@ -3,7 +3,7 @@
 #ifndef RUNTIME_INTERPRETER_MESH_KERNELS_H
 #define RUNTIME_INTERPRETER_MESH_KERNELS_H
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "ir/plan/plan.h"
 #include "runtime/comm/group.h"
 #include "runtime/device/device.h"

@@ -1,7 +1,7 @@
 /* What is done with a module or a plan once a reader has accepted it. */
 #include <string.h>
 
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 #include "passes/driver/join_ranks.h"
 #include "pipesplit/schedule.h"
 #include "pipesplit/show.h"

@@ -1,4 +1,4 @@
-#include "ir/mesh/mesh_ops.h"
+#include "ir/mesh_ops.h"
 
 static const char *const axis_keys[GRID_AXES] = {"dp_axis", "tp_axis"};
 static const char *const spread_names[] = {"whole", "partial", "fanned"};

@@ -1,8 +1,8 @@
 /* A plan's mesh, and the ops that work across it. The processes at one pipeline position form a dp by tp
  * grid, and all run the same programs. So every shard's buffer has the ceiling size, and a short shard is
  * padded. */
-#ifndef IR_MESH_MESH_OPS_H
-#define IR_MESH_MESH_OPS_H
+#ifndef IR_MESH_OPS_H
+#define IR_MESH_OPS_H
 
 #include "ir/module.h"
 #include "pipesplit/plan.h"
