@@ -81,7 +81,7 @@ typedef enum op_kind {
   /* Once a step. */
   OP_STATE,          /* : T                  zero at first, and kept from step to step */
   OP_TALLY,          /* (total, count) -> f64[2], the two side by side */
-  OP_REPORT,         /* (tally)              the step's loss: total / count, or 0 */
+  OP_REPORT,         /* (tally...)           the step's loss: the sum of each total / count, or 0 */
   OP_SQUARE_SUM,     /* (x) -> f64[1] */
   OP_GRADIENT_SCALE, /* (tally[, squares]) -> f32[]: s = 1 / count, or 0; times, with `clip_norm`,
                         min(1, clip_norm / (s * sqrt(the squares, summed in `order`) + 1e-6)) */

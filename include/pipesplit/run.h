@@ -39,7 +39,8 @@ enum { PS_NO_STEPS = -1 };
 
 typedef struct ps_run_options {
   size_t size;
-  int64_t steps; /* the last step; default 1. PS_NO_STEPS only loads and saves. */
+  int64_t
+      steps; /* the last step; default 1, or forward only, all the data. PS_NO_STEPS only loads and saves. */
   uint64_t seed; /* of starting weights, random data and dropout */
 
   const char *transport;                  /* "threads" (default), "mpi" or "nccl" */
@@ -93,6 +94,11 @@ typedef struct ps_run_options {
   /* A process that refuses its files still meets the others, so that they stop and name the cause. That uses
    * MPI up, so leave it off to try again after a refusal. */
   bool share_refusal;
+
+  const char *token_type;    /* of a `tokens` file with no header: "u16", "u32" or "bytes" */
+  const char *data_position; /* "keep" or "restart": needed to resume on other data */
+  /* Goes through the data once, with no update or dropout. on_step gets the loss over the rows so far. */
+  bool evaluate;
 } ps_run_options;
 
 /* Proves the plan, then runs it. With a transport other than threads, every process makes this call. */

@@ -14,16 +14,22 @@ const source *source_from_bytes(arena *a, const char *name, const char *bytes, s
 const source *source_read(arena *a, const char *path);
 
 /* Written with no name, or else a temporary one, until output_commit, and removed if the arena is freed
- * before that. A path that names a device or a pipe is written directly. */
+ * before that. A path that names a device, a pipe or one of the process's descriptors is written directly. */
 typedef struct output_file {
   arena *arena;
   const char *path, *final_path, *temporary_path;
   const char *link_source; /* in /proc, while the file has no name */
   int descriptor;
+  /* If set, a failed write is a warning: the file is given up, and it is output_commit that fails. */
+  bool may_be_lost;
+  int loss; /* the errno of that write */
 } output_file;
 
 output_file *output_open(arena *a, const char *path);
 void output_write(output_file *file, const void *bytes, size_t length);
+/* False for a file that can only be added to. */
+bool output_can_seek(const output_file *file);
+void output_seek(output_file *file, int64_t offset);
 void output_commit(output_file *file);
 
 /* Fails with PS_ERROR_IO and errno's text: "cannot <verb> <path>: <cause>". */

@@ -66,14 +66,34 @@ static void open_directly(output_file *file, bool is_pipe) {
   while ((file->descriptor = open(file->path, flags)) < 0 && is_pipe && errno == ENXIO) await_reader(file);
 }
 
+/* The descriptor that /dev/stdout, /dev/fd/N or a link to one stands for, or -1. */
+static int descriptor_behind(arena *a, const char *path) {
+  enum { MOST_LINKS = 40 };
+  char own[PATH_MAX], folder[PATH_MAX], target[PATH_MAX];
+  if (!realpath("/proc/self/fd", own)) return -1;
+  for (int links = 0; links < MOST_LINKS; links++) {
+    ssize_t length = readlink(path, target, sizeof target - 1);
+    const char *slash = strrchr(path, '/');
+    if (length < 0 || !realpath(slash ? arena_string(a, path, (size_t)(slash - path) + 1) : ".", folder))
+      break;
+    if (strcmp(folder, own) == 0) return (int)strtol(slash ? slash + 1 : path, NULL, 10);
+    target[length] = 0;
+    path = target[0] == '/' ? arena_format(a, "%s", target) : arena_format(a, "%s/%s", folder, target);
+  }
+  return -1;
+}
+
 output_file *output_open(arena *a, const char *path) {
   output_file *file = arena_alloc(a, 1, sizeof *file);
   *file = (output_file){.arena = a, .path = arena_format(a, "%s", path), .descriptor = -1};
   arena_defer(a, discard, file);
   struct stat status;
   bool exists = stat(path, &status) == 0;
+  int shared = descriptor_behind(a, path);
   if (exists && !S_ISREG(status.st_mode))
     open_directly(file, S_ISFIFO(status.st_mode));
+  else if (shared >= 0)
+    file->descriptor = fcntl(shared, F_DUPFD_CLOEXEC, 0);
   else
     open_temporary(file);
   if (file->descriptor < 0) fail_for_file(a->context, "write", path);
@@ -81,20 +101,40 @@ output_file *output_open(arena *a, const char *path) {
   return file;
 }
 
+/* Giving a file up returns its space at once, which the results that matter more may need. */
+static void lose(output_file *file) {
+  if (!file->may_be_lost) fail_for_file(file->arena->context, "write", file->path);
+  file->loss = errno;
+  discard(file);
+  file->descriptor = -1;
+  file->temporary_path = NULL;
+  notify(file->arena->context, PS_WARNING, (location){0}, "cannot write %s; going on without it", file->path);
+}
+
+bool output_can_seek(const output_file *file) {
+  return lseek(file->descriptor, 0, SEEK_CUR) == 0 && !(fcntl(file->descriptor, F_GETFL) & O_APPEND);
+}
+
+void output_seek(output_file *file, int64_t offset) {
+  if (!file->loss && lseek(file->descriptor, offset, SEEK_SET) < 0) lose(file);
+}
+
 void output_write(output_file *file, const void *bytes, size_t length) {
-  for (size_t done = 0; done < length;) {
+  for (size_t done = 0; done < length && !file->loss;) {
     ssize_t wrote = write(file->descriptor, (const char *)bytes + done, length - done);
     if (wrote >= 0)
       done += (size_t)wrote;
     else if (errno == EAGAIN)
       await_reader(file);
     else if (errno != EINTR)
-      fail_for_file(file->arena->context, "write", file->path);
+      lose(file);
   }
 }
 
 void output_commit(output_file *file) {
   ps_context *context = file->arena->context;
+  errno = file->loss;
+  if (file->loss) fail_for_file(context, "write", file->path);
   if (file->temporary_path && fsync(file->descriptor) != 0) fail_for_file(context, "write", file->path);
   /* A link cannot replace a file, so it goes by way of the temporary name. */
   if (file->temporary_path && file->link_source &&

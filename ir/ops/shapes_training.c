@@ -6,7 +6,7 @@ static const type scale_type = {.dtype = DTYPE_F32};
 static const type rate_type = {.dtype = DTYPE_F64};
 
 void shape_of_tally(shape_call *call) {
-  need_float(call, 0, 0);
+  for (int i = 0; i < call->arg_count; i += 2) need_float(call, i, i);
   for (int i = 0; i < call->arg_count; i++)
     if (type_count(operand(call, i)) != 1)
       refuse(call, "%s, but must be one number; reduce it with sum or mean", describe_operand(call, i));
@@ -23,6 +23,8 @@ void shape_of_learning_rate(shape_call *call) {
 void shape_of_minimize(shape_call *call) {
   static const char *const owners[][2] = {
       {"momentum", "sgd"}, {"beta1", "adamw"}, {"beta2", "adamw"}, {"eps", "adamw"}};
+  if (call->arg_count > 1 && call->arg_count % 2)
+    refuse(call, "several terms each need a total and a count, but there are %d arguments", call->arg_count);
   shape_of_tally(call);
   shape_of_learning_rate(call);
   for (size_t i = 0; i < sizeof owners / sizeof *owners; i++)
@@ -32,7 +34,9 @@ void shape_of_minimize(shape_call *call) {
     refuse(call, "clip_norm must be above 0; leave it out for no clipping");
 }
 
-void shape_of_report(shape_call *call) { need_type(call, 0, &tally_type); }
+void shape_of_report(shape_call *call) {
+  for (int i = 0; i < call->arg_count; i++) need_type(call, i, &tally_type);
+}
 
 void shape_of_square_sum(shape_call *call) {
   need_float(call, 0, 0);

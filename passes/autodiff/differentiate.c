@@ -6,6 +6,7 @@
 
 #include "passes/autodiff/gradient.h"
 #include "passes/autodiff/gradient_flow.h"
+#include "passes/autodiff/loss_terms.h"
 #include "passes/mesh/replicas.h"
 
 typedef struct slice_gradient {
@@ -159,25 +160,43 @@ static int constant_one(backward_pass *b, const char *name, const type *t) {
   return build_value(b->m, constant, NULL, 0, name, t);
 }
 
-/* Tallies the loss, and seeds its gradient with 1: the division by the count waits for the optimizer. Returns
- * the tally. */
-static int start_backward(backward_pass *b) {
-  int total = forward_arg(b, 0);
-  int count =
-      b->forward.arg_count == 2 ? forward_arg(b, 1) : constant_one(b, "@one", &(type){.dtype = DTYPE_F32});
-  int tally = build_value(b->m, op_like(OP_STATE, &b->forward), NULL, 0, "@tally",
-                          &(type){.dtype = DTYPE_F64, .rank = 1, .dims = {2}});
+static int add_tally(backward_pass *b, int term) {
+  int total = forward_arg(b, 2 * term);
+  int count = b->forward.arg_count > 1 ? forward_arg(b, 2 * term + 1)
+                                       : constant_one(b, "@one", &(type){.dtype = DTYPE_F32});
+  int tally = build_value(b->m, op_like(OP_STATE, &b->forward), NULL, 0,
+                          term ? arena_format(b->m->store, "@tally%d", term) : "@tally", &tally_type);
   build_value(b->m, op_like(OP_TALLY, &b->forward), VALUES(total, count, tally), NULL, NULL);
   sum_over_replicas(b->m, &b->forward, tally, NO_VALUE, b->layout);
-  if (b->flows[total])
-    give(b, 0, constant_one(b, gradient_name(b, 0), value_type(b->m, total)));
-  else
-    notify(module_context(b->m), PS_WARNING, op_location(b->m, &b->forward),
-           "the loss depends on no trainable parameter, so training will change nothing");
   return tally;
 }
 
-static void finish_with_optimizer(backward_pass *b, const op *minimize, int tally, int forward_values) {
+/* A lone term's gradient starts as 1, and the division by its count waits for the optimizer. Several terms'
+ * gradients mix on their way, so each starts as its share. */
+static int add_seed(backward_pass *b, int term) {
+  const type *t = value_type(b->m, forward_arg(b, 2 * term));
+  if (loss_term_count(&b->forward) == 1) return constant_one(b, gradient_name(b, 0), t);
+  return build_value(b->m, op_like(OP_INPUT, &b->forward), NULL, 0,
+                     arena_format(b->m->store, SHARE_PREFIX "%d", term), t);
+}
+
+/* Returns each term's tally. */
+static const int *start_backward(backward_pass *b) {
+  int terms = loss_term_count(&b->forward), *tallies = arena_ints(b->scratch, (size_t)terms, NO_VALUE);
+  bool trains = false;
+  for (int k = 0; k < terms; k++) {
+    tallies[k] = add_tally(b, k);
+    if (wants_gradient(b, 2 * k)) give(b, 2 * k, add_seed(b, k));
+    trains |= wants_gradient(b, 2 * k);
+  }
+  if (!trains)
+    notify(module_context(b->m), PS_WARNING, op_location(b->m, &b->forward),
+           "the loss depends on no trainable parameter, so training will change nothing");
+  return tallies;
+}
+
+static void finish_with_optimizer(backward_pass *b, const op *minimize, const int *tallies,
+                                  int forward_values) {
   parameter_gradient *gradients = NULL;
   int count = 0;
   for (int v = 0; v < forward_values; v++) {
@@ -188,7 +207,7 @@ static void finish_with_optimizer(backward_pass *b, const op *minimize, int tall
     gradients = arena_grow(b->scratch, gradients, (size_t)count, sizeof *gradients);
     gradients[count++] = (parameter_gradient){v, in_program_order, sum->count};
   }
-  add_optimizer(b, minimize, tally, gradients, count);
+  add_optimizer(b, minimize, tallies, gradients, count);
 }
 
 /* Values keep their numbers, since `minimize` has no result. Its arguments stay in the table for the backward
@@ -213,9 +232,9 @@ module *differentiate(arena *store, const module *m, const ps_layout *layout) {
     b.sums = arena_alloc(scratch, (size_t)m->value_count, sizeof *b.sums);
     for (int v = 0; v < m->value_count; v++) b.sums[v].value = NO_VALUE;
     enter(&b, &minimize);
-    int tally = start_backward(&b);
+    const int *tallies = start_backward(&b);
     for (int i = m->op_count - 2; i >= 0; i--) differentiate_op(&b, &out->ops[i]);
-    finish_with_optimizer(&b, &minimize, tally, m->value_count);
+    finish_with_optimizer(&b, &minimize, tallies, m->value_count);
   }
   arena_free(scratch);
   return out;

@@ -5,8 +5,10 @@ const op *find_minimize(const module *m) {
   for (const op *o = m->ops; o && o < m->ops + m->op_count; o++) {
     if (o->kind != OP_MINIMIZE) continue;
     if (found)
-      fail_at(module_context(m), op_location(m, o),
-              "a program has one minimize, and line %d has it already; add the losses together", found->line);
+      fail_at(
+          module_context(m), op_location(m, o),
+          "a program has one minimize, and line %d has it already; give it a total and a count for each term",
+          found->line);
     found = o;
   }
   return found;
@@ -29,8 +31,8 @@ bool *find_gradient_flow(arena *a, const module *m) {
   if (!minimize) return flows;
   bool *depends = arena_alloc(a, (size_t)m->value_count, sizeof *depends);
   mark_dependents_of_parameters(m, depends);
-  int total = op_args(m, minimize)[0];
-  flows[total] = depends[total];
+  const int *terms = op_args(m, minimize);
+  for (int i = 0; i < minimize->arg_count; i += 2) flows[terms[i]] = depends[terms[i]];
   for (int i = m->op_count - 1; i >= 0; i--) {
     const op *o = &m->ops[i];
     bool reached = false;

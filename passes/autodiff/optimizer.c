@@ -1,6 +1,7 @@
 /* What happens once a step: sum each parameter's accumulators, report the loss, find the one factor that
  * divides by the count and clips, and update. */
 #include "passes/autodiff/gradient.h"
+#include "passes/autodiff/loss_terms.h"
 #include "passes/mesh/replicas.h"
 
 typedef struct optimizer {
@@ -119,6 +120,13 @@ static int gather_squares(const optimizer *o, int64_t *order) {
   return build_value(o->m, on_stage(o, OP_CONCAT, o->minimize->stage), packs, pack_count, "@squares", NULL);
 }
 
+/* Several terms' gradients have been divided already. */
+static int add_unit_tally(const optimizer *o) {
+  op constant = on_stage(o, OP_CONSTANT, o->minimize->stage);
+  op_set_attr(o->m->store, &constant, attr_int("value", 1));
+  return build_value(o->m, constant, NULL, 0, "@unit", &tally_type);
+}
+
 static int add_scale(const optimizer *o, int tally) {
   op header = with_settings(o, OP_GRADIENT_SCALE);
   if (!op_attr(&header, "clip_norm")) return build_value(o->m, header, VALUES(tally), "@scale", NULL);
@@ -168,18 +176,18 @@ static void add_update(const optimizer *o, int p, op header, int scale, int rate
   if (in_parts(o, p)) gather_rows(o, p, weights);
 }
 
-void add_optimizer(const backward_pass *b, const op *minimize, int tally, const parameter_gradient *gradients,
-                   int count) {
+void add_optimizer(const backward_pass *b, const op *minimize, const int *tallies,
+                   const parameter_gradient *gradients, int count) {
   module *m = b->m;
   optimizer o = {m,        b->scratch, b->layout,
                  minimize, gradients,  arena_ints(b->scratch, (size_t)count, NO_VALUE),
                  count,    {false}};
   for (int p = 0; p < count; p++)
     for (grid_axis axis = 0; axis < GRID_AXES; axis++) o.divides[axis] |= is_divided(&o, p, axis);
-  build_value(m, on_stage(&o, OP_REPORT, NO_STAGE), VALUES(tally), NULL, NULL);
+  build_value(m, on_stage(&o, OP_REPORT, NO_STAGE), tallies, loss_term_count(minimize), NULL, NULL);
   if (!count) return;
   for (int p = 0; p < count; p++) o.totals[p] = sum_accumulators(&o, p);
-  int scale = add_scale(&o, tally);
+  int scale = add_scale(&o, loss_term_count(minimize) == 1 ? tallies[0] : add_unit_tally(&o));
   int rate = build_value(m, with_settings(&o, OP_LEARNING_RATE), NULL, 0, "@rate", NULL);
   op update = with_settings(&o, op_string_is(minimize, "optimizer", "adamw") ? OP_ADAMW : OP_SGD);
   for (int p = 0; p < count; p++) add_update(&o, p, update, scale, rate);

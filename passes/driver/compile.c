@@ -6,6 +6,7 @@
 #include "ir/dialect.h"
 #include "ir/mesh_ops.h"
 #include "passes/autodiff/gradient_flow.h"
+#include "passes/autodiff/loss_terms.h"
 #include "passes/autodiff/promote.h"
 #include "passes/compile/prove.h"
 #include "passes/driver/compile_rank.h"
@@ -28,7 +29,7 @@ static const op *find_rank_op(const module *m) {
   return NULL;
 }
 
-void require_forward_program(const module *m) {
+void require_forward_program(arena *a, const module *m) {
   ps_context *context = module_context(m);
   if (!module_is_native(m))
     fail_at(context, (location){.source = m->source}, "a %s program is one rank's; say which with --stage",
@@ -39,11 +40,12 @@ void require_forward_program(const module *m) {
             "%s: messages, gradients and updates make this one rank's program; say which with --stage, or "
             "leave them to the compiler",
             o->name);
+  check_loss_terms(a, m);
 }
 
-static void check_source(const module *m) {
+static void check_source(arena *a, const module *m) {
   ps_context *context = module_context(m);
-  require_forward_program(m);
+  require_forward_program(a, m);
   if (!m->op_count) fail_at(context, (location){.source = m->source}, "the program is empty");
   for (int v = 0; v < m->value_count; v++)
     if (strchr(m->values[v].name, '@'))
@@ -57,9 +59,8 @@ static void check_source(const module *m) {
   }
 }
 
-static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *given) {
+ps_plan *compile_checked(arena *scratch, const module *program, const ps_layout *given) {
   ps_layout layout = layout_read_with_file(scratch, given);
-  check_source(program);
   arena *store = arena_new(scratch);
   bool shards = needs_sharding(program, &layout), spreads = layout.dp > 1 && has_experts(program);
   module *m = shards || spreads || needs_promotion(program) ? promote(store, program) : NULL;
@@ -70,6 +71,11 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
   plan->source_module = program;
   require_memory_limit(plan);
   return plan;
+}
+
+static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *layout) {
+  check_source(scratch, program);
+  return compile_checked(scratch, program, layout);
 }
 
 ps_status ps_plan_compile(const ps_module *m, const ps_layout *layout, ps_plan **plan) {

@@ -5,6 +5,8 @@
 #include "ir/plan/plan.h"
 
 /* Fails unless the module is a forward program in our dialect, with no messages and no generated ops. */
-void require_forward_program(const module *m);
+void require_forward_program(arena *a, const module *m);
+/* For a program that is known to be one, and may have the compiler's own names. The plan lives below `a`. */
+ps_plan *compile_checked(arena *a, const module *program, const ps_layout *layout);
 
 #endif

@@ -21,22 +21,22 @@ static module *run_promote(arena *store, const module *m, const ps_layout *layou
 }
 
 static module *run_partition(arena *store, const module *m, const ps_layout *layout) {
-  require_forward_program(m);
+  require_forward_program(store, m);
   return partition(store, m, layout, schedule_stage_count(store, layout));
 }
 
 static module *run_differentiate(arena *store, const module *m, const ps_layout *layout) {
-  require_forward_program(m);
+  require_forward_program(store, m);
   return differentiate(store, m, layout);
 }
 
 static module *run_shard(arena *store, const module *m, const ps_layout *layout) {
-  require_forward_program(m);
+  require_forward_program(store, m);
   return needs_sharding(m, layout) ? shard(store, m, layout) : copy_module(store, m);
 }
 
 static module *run_spread_experts(arena *store, const module *m, const ps_layout *layout) {
-  require_forward_program(m);
+  require_forward_program(store, m);
   return layout->dp > 1 ? spread_experts(store, m, layout) : copy_module(store, m);
 }
 

@@ -2,7 +2,7 @@
 #ifndef RUNTIME_CHECKPOINT_INDEX_H
 #define RUNTIME_CHECKPOINT_INDEX_H
 
-#include "runtime/data/catalog.h"
+#include "runtime/data/data_position.h"
 
 enum { CHECKPOINT_VERSION = 1, MAX_SHARDS = 1 << 14 /* of one tensor */ };
 #define CHECKPOINT_FORMAT "pipesplit-checkpoint"
@@ -34,11 +34,6 @@ typedef struct shard_file {
   int64_t header_bytes;
 } shard_file;
 
-typedef struct data_position {
-  const char *input;
-  int64_t rows; /* that training has used up */
-} data_position;
-
 typedef struct checkpoint {
   const char *folder; /* where it was read from */
   int64_t step;
@@ -64,6 +59,8 @@ void checkpoint_check_fits(arena *a, const checkpoint *c, const catalog *wanted,
 checkpoint *checkpoint_lay_out(arena *a, const catalog *held, int rank_count);
 /* Of all in the index that the files' headers cannot confirm. Order and spacing do not count. */
 uint64_t checkpoint_checksum(arena *a, const checkpoint *c);
+/* Of the positions' sources, which an index need not have. */
+uint64_t sources_checksum(arena *a, const checkpoint *c);
 /* The text of the whole program that the plan was compiled from, or NULL. */
 const source *program_to_keep(arena *a, const ps_plan *plan);
 /* Writes the index, and `program` unless that is NULL, into `folder`. */

@@ -113,14 +113,26 @@ static void read_tensor(const index_reader *r, const cJSON *entry, sharded_tenso
   read_shards(r, entry, t);
 }
 
+static data_position read_position(const index_reader *r, const cJSON *item) {
+  const json_document *d = r->document;
+  data_position p = {.input = arena_format(r->arena, "%s", item->string),
+                     .rows = json_int(d, item, 0, INT64_MAX)};
+  const cJSON *source = json_find(json_find(d->root, "data_sources"), item->string);
+  if (!source) return p;
+  p.source = arena_format(r->arena, "%s", json_string(d, json_need(d, source, "kind")));
+  p.next = json_int(d, json_need(d, source, "next"), 0, INT64_MAX);
+  p.size = json_int(d, json_need(d, source, "size"), 0, INT64_MAX);
+  p.contents = read_digits(d, json_need(d, source, "contents"), 16);
+  return p;
+}
+
 static void read_lists(index_reader *r) {
   const json_document *d = r->document;
   checkpoint *c = r->result;
   const cJSON *list = need_object(d, "data_position");
   c->positions = arena_alloc(r->arena, (size_t)cJSON_GetArraySize(list), sizeof *c->positions);
   for (const cJSON *item = list->child; item; item = item->next)
-    c->positions[c->position_count++] =
-        (data_position){arena_format(r->arena, "%s", item->string), json_int(d, item, 0, INT64_MAX)};
+    c->positions[c->position_count++] = read_position(r, item);
   list = need_object(d, "files");
   c->files = arena_alloc(r->arena, (size_t)cJSON_GetArraySize(list), sizeof *c->files);
   for (const cJSON *item = list->child; item; item = item->next) {
@@ -192,8 +204,9 @@ const checkpoint *checkpoint_read(arena *a, const char *folder) {
   c->step = json_int(d, json_need(d, d->root, "step"), 0, INT64_MAX);
   c->seed = read_digits(d, json_need(d, d->root, "seed"), 10);
   read_lists(&(index_reader){a, d, c, {.arena = scratch}, NULL});
-  const cJSON *sum = json_need(d, d->root, "checksum");
-  if (read_digits(d, sum, 16) != checkpoint_checksum(scratch, c))
+  const cJSON *sum = json_need(d, d->root, "checksum"), *data_sum = json_find(d->root, "data_checksum");
+  if (read_digits(d, sum, 16) != checkpoint_checksum(scratch, c) ||
+      (data_sum ? read_digits(d, data_sum, 16) : 0) != sources_checksum(scratch, c))
     json_fail(d, sum, "this index has been altered: its contents do not match its checksum");
   locate_shards(scratch, c);
   arena_free(scratch);

@@ -81,6 +81,15 @@ uint64_t checkpoint_checksum(arena *a, const checkpoint *c) {
   return sum;
 }
 
+uint64_t sources_checksum(arena *a, const checkpoint *c) {
+  uint64_t sum = 0;
+  for (const data_position *p = c->positions; p != c->positions + c->position_count; p++)
+    if (p->source)
+      sum += checksum_of_text(arena_format(a, "source %s %s %" PRId64 " %" PRId64 " %016" PRIx64, p->input,
+                                           p->source, p->next, p->size, p->contents));
+  return sum;
+}
+
 static void write_numbers(writer *out, const char *key, const int64_t *numbers, int count) {
   write_format(out, "\"%s\": [", key);
   for (int i = 0; i < count; i++) write_format(out, "%s%" PRId64, i ? ", " : "", numbers[i]);
@@ -108,6 +117,20 @@ static void write_tensor(writer *out, const checkpoint *c, const sharded_tensor 
   write_text(out, "]}");
 }
 
+static void write_sources(writer *out, const checkpoint *c) {
+  write_format(out, " \"data_checksum\": \"%016" PRIx64 "\",\n \"data_sources\": {",
+               sources_checksum(out->arena, c));
+  for (int i = 0, written = 0; i < c->position_count; i++) {
+    const data_position *p = &c->positions[i];
+    if (!p->source) continue;
+    write_key(out, written++, p->input);
+    write_text(out, "{\"kind\": ");
+    write_json_string(out, p->source);
+    write_format(out, ", \"next\": %" PRId64 ", \"size\": %" PRId64 ", \"contents\": \"%016" PRIx64 "\"}",
+                 p->next, p->size, p->contents);
+  }
+}
+
 static void write_index(writer *out, const checkpoint *c, uint64_t sum) {
   write_format(out, "{\"format\": \"%s\", \"version\": %d,\n", CHECKPOINT_FORMAT, CHECKPOINT_VERSION);
   write_format(out, " \"checksum\": \"%016" PRIx64 "\",\n", sum);
@@ -118,6 +141,8 @@ static void write_index(writer *out, const checkpoint *c, uint64_t sum) {
     write_key(out, i, c->positions[i].input);
     write_int(out, c->positions[i].rows);
   }
+  write_text(out, "},\n");
+  write_sources(out, c);
   write_text(out, "},\n \"files\": {");
   for (int i = 0; i < c->file_count; i++) {
     write_key(out, i, c->files[i].name);

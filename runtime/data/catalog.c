@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "passes/autodiff/loss_terms.h"
+
 #include "ir/dialect.h"
 
 const held_tensor *held_tensor_named(const held_tensors *tensors, const char *name) {
@@ -47,6 +49,7 @@ static void list_op(catalog *c, const rank_view *view, const module *m, const op
     hold(&c->outputs, view, m->values[op_args(m, o)[i]].name, m, o, unsliced(arg_type(m, o, i)));
   if (o->kind != OP_INPUT && o->kind != OP_PARAM && o->kind != OP_STATE) return;
   const char *name = m->dialect->shared_name(m, o);
+  if (o->kind == OP_INPUT && loss_term_named(name, SHARE_PREFIX) >= 0) return;
   if (o->kind == OP_INPUT)
     hold(&c->inputs, view, name, m, o, unsliced(result_type(m, o, 0)));
   else if (o->kind == OP_PARAM || outlives_step(name))

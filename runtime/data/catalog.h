@@ -28,7 +28,8 @@ typedef struct held_tensors {
 } held_tensors;
 
 typedef struct catalog {
-  /* Accumulators, which each step rewrites, are not among the states. */
+  /* Accumulators, which each step rewrites, are not among the states, nor the loss terms' shares among the
+   * inputs. */
   held_tensors parameters, states, inputs, outputs;
 } catalog;
 

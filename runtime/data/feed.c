@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "grammar/read.h"
 #include "runtime/data/id_limits.h"
 
 /* So many tokens are checked before the first step, and the others as they are read. */
@@ -22,17 +21,27 @@ static void check_tokens(ps_context *context, const feed *f, int64_t first, int6
              "%s: token %" PRId64 " has the id %" PRId64 ", outside the program's vocabulary of %" PRId64
              "%s",
              f->stored->source->name, first + done + i, ids[i], f->vocabulary,
-             f->stored->start ? "" : "; text is read as bytes, which need a vocabulary of 256");
+             f->stored->encoding->bits > 8 ? "" : "; text is read as bytes, which need a vocabulary of 256");
   }
 }
 
-static void fill_tokens(ps_context *context, const feed *f, uint64_t first_row, char *out) {
-  uint64_t sequences = (uint64_t)((f->stored->whole.shape[0] - 1) / f->length);
-  uint64_t at = first_row * (uint64_t)f->row_size;
-  for (int64_t left = f->rows * f->row_size, part; left; left -= part, at += (uint64_t)part) {
-    int64_t sequence = (int64_t)(at / (uint64_t)f->taken % sequences),
-            within = (int64_t)(at % (uint64_t)f->taken);
-    int64_t first = sequence * f->length + f->skipped + within;
+static int64_t stored_rows(const stored_tensor *t) { return t->whole.rank ? t->whole.shape[0] : 1; }
+int64_t feed_source_size(const feed *f) { return stored_rows(f->stored); }
+bool feed_is_constant(const feed *f) { return f->kind == FEED_ROWS && stored_rows(f->stored) == f->rows; }
+bool is_learning_rate(const char *name) { return strncmp(name, "learning_rate", 13) == 0; }
+
+/* The sequences from the start come first. Each later round is from token 0. */
+static int64_t start_of_sequence(const feed *f, uint64_t sequence) {
+  int64_t usable = feed_source_size(f) - f->beyond;
+  uint64_t at_first = f->start < usable ? (uint64_t)((usable - f->start) / f->length) : 0;
+  if (sequence < at_first) return f->start + (int64_t)sequence * f->length;
+  return (int64_t)((sequence - at_first) % (uint64_t)(usable / f->length)) * f->length;
+}
+
+static void read_tokens(ps_context *context, const feed *f, uint64_t at, int64_t count, char *out) {
+  for (int64_t left = count, part; left; left -= part, at += (uint64_t)part) {
+    int64_t within = (int64_t)(at % (uint64_t)f->taken);
+    int64_t first = start_of_sequence(f, at / (uint64_t)f->taken) + f->skipped + within;
     part = smaller(left, f->taken - within);
     if (f->vocabulary && first + part > TOKENS_CHECKED_FIRST) check_tokens(context, f, first, part);
     stored_read(context, f->stored, first, part, f->type->dtype, out);
@@ -40,26 +49,31 @@ static void fill_tokens(ps_context *context, const feed *f, uint64_t first_row, 
   }
 }
 
-static int64_t stored_rows(const stored_tensor *t) { return t->whole.rank ? t->whole.shape[0] : 1; }
-
-static void fill_rows(ps_context *context, const feed *f, uint64_t first_row, char *out) {
-  int64_t held = stored_rows(f->stored), row = (int64_t)(first_row % (uint64_t)held);
-  for (int64_t left = f->rows, part; left; left -= part, row = 0) {
-    part = smaller(left, held - row);
-    stored_read(context, f->stored, row * f->row_size, part * f->row_size, f->type->dtype, out);
-    out += part * f->row_size * dtype_size(f->type->dtype);
+static void read_rows(ps_context *context, const feed *f, uint64_t first, int64_t count, char *out) {
+  int64_t held = box_count(&f->stored->whole), at = (int64_t)(first % (uint64_t)held);
+  for (int64_t left = count, part; left; left -= part, at = 0) {
+    part = smaller(left, held - at);
+    stored_read(context, f->stored, at, part, f->type->dtype, out);
+    out += part * dtype_size(f->type->dtype);
   }
 }
 
-void feed_fill(ps_context *context, const feed *f, uint64_t first_row, void *out) {
-  if (!f->rows || !f->row_size) return;
+void feed_read(ps_context *context, const feed *f, uint64_t first, int64_t count, void *out) {
+  if (!count) return;
+  uint64_t from_start = (uint64_t)f->start * (uint64_t)f->row_size + first;
   switch (f->kind) {
-    case FEED_ROWS: fill_rows(context, f, first_row, out); break;
-    case FEED_TOKENS: fill_tokens(context, f, first_row, out); break;
-    case FEED_RANDOM:
-      fill_elements(&f->random, first_row * (uint64_t)f->row_size, f->rows * f->row_size, out);
-      break;
+    case FEED_ROWS: read_rows(context, f, from_start, count, out); break;
+    case FEED_TOKENS: read_tokens(context, f, first, count, out); break;
+    case FEED_RANDOM: fill_elements(&f->random, from_start, count, out); break;
   }
+}
+
+int64_t feed_place_after(const feed *f, uint64_t rows) {
+  if (!rows) return f->start;
+  if (f->kind == FEED_TOKENS)
+    return start_of_sequence(f, rows * (uint64_t)f->row_size / (uint64_t)f->taken - 1) + f->length;
+  uint64_t last = (uint64_t)f->start + rows - 1;
+  return (int64_t)(f->kind == FEED_ROWS ? last % (uint64_t)stored_rows(f->stored) : last) + 1;
 }
 
 static bool has_rows_of(const stored_tensor *t, const type *input) {
@@ -90,6 +104,7 @@ static void take_tokens(arena *a, feed *f, const type *tokens, const stored_tens
          f->name, describe_type(a, f->type));
   f->kind = FEED_TOKENS;
   f->stored = file;
+  f->beyond = 1;
   f->length = tokens->dims[tokens->rank - 1];
   f->taken = mine == count ? f->length : 1;
   f->skipped = f->type == tokens ? 0 : f->length + 1 - f->taken;
@@ -127,7 +142,7 @@ static noreturn void fail_for_no_source(arena *a, const feed *f, const feed_sour
 static void check_rows_stay_paired(arena *a, const feed *feeds, int count) {
   const feed *first = NULL;
   for (const feed *f = feeds; f != feeds + count; f++) {
-    if (f->kind != FEED_ROWS || !f->rows || stored_rows(f->stored) == f->rows) continue;
+    if (f->kind != FEED_ROWS || !f->rows || feed_is_constant(f)) continue;
     if (!first) first = f;
     if ((double)stored_rows(f->stored) / (double)f->rows !=
         (double)stored_rows(first->stored) / (double)first->rows)
@@ -140,22 +155,20 @@ static void check_rows_stay_paired(arena *a, const feed *feeds, int count) {
 }
 
 static void warn_of_unused_data(arena *a, const tensor_set *data, const name_map *inputs) {
-  const char *others = data ? tensor_set_others(a, data, inputs) : NULL;
+  name_map known = {.arena = a};
+  for (int i = 0; data && i < data->count; i++)
+    if (is_learning_rate(data->items[i].name) || name_map_get(inputs, data->items[i].name) >= 0)
+      name_map_add(&known, data->items[i].name, 0);
+  const char *others = data ? tensor_set_others(a, data, &known) : NULL;
   if (others)
     notify(a->context, PS_WARNING, (location){0}, "%s: ignoring %s, for which the program has no input",
            data->name, others);
 }
 
-static const module *whole_program(arena *a, const ps_plan *plan) {
-  if (plan->kind != PLAN_OF_PROGRAM) return NULL;
-  if (plan->source_module) return plan->source_module;
-  return plan->source_text ? read_program(a, plan->source_text) : NULL;
-}
-
-const feed *feeds_open(arena *a, const ps_plan *plan, const held_tensors *inputs,
-                       const feed_sources *sources) {
+feed *feeds_open(arena *a, const ps_plan *plan, const module *whole, const held_tensors *inputs,
+                 const feed_sources *sources) {
   arena *scratch = arena_new(a);
-  const id_limits *limits = find_id_limits(scratch, plan, whole_program(scratch, plan));
+  const id_limits *limits = find_id_limits(scratch, plan, whole);
   const held_tensor *tokens = held_tensor_named(inputs, "tokens");
   if (sources->tokens && !tokens)
     fail(a->context, PS_ERROR_INPUT,

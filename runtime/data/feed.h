@@ -16,10 +16,11 @@ typedef struct feed {
   int64_t rows, row_size; /* of one micro-batch, and the elements of one row; a scalar is one row */
   const stored_tensor *stored;
   fill_rule random;
-  /* Tokens: sequence s is the `length` tokens from s * length, and this input has `taken` from `skipped` on.
-   */
-  int64_t length, skipped, taken;
+  /* Tokens: a sequence is `length` tokens, and this input has `taken` from `skipped` on. It reads `beyond`
+   * more after the last sequence. */
+  int64_t length, skipped, taken, beyond;
   int64_t vocabulary; /* 0 where unknown */
+  int64_t start;      /* the row or token of the source at which the stream starts */
 } feed;
 
 typedef struct feed_sources {
@@ -29,10 +30,21 @@ typedef struct feed_sources {
   uint64_t seed;
 } feed_sources;
 
-/* One for each of `inputs`, in their order. It fails where the sources do not fit the program. */
-const feed *feeds_open(arena *a, const ps_plan *plan, const held_tensors *inputs,
-                       const feed_sources *sources);
-/* One micro-batch. It allocates nothing, and several threads may call it at once. */
-void feed_fill(ps_context *context, const feed *f, uint64_t first_row, void *out);
+/* One for each of `inputs`, in their order. It fails where the sources do not fit the program. `whole` is the
+ * plan's source, or NULL. */
+feed *feeds_open(arena *a, const ps_plan *plan, const module *whole, const held_tensors *inputs,
+                 const feed_sources *sources);
+/* Elements of the stream, from number `first`. It allocates nothing, and several threads may call it at once.
+ */
+void feed_read(ps_context *context, const feed *f, uint64_t first, int64_t count, void *out);
+/* The row or token of the source that follows the stream's first `rows`. At the source's end it has not yet
+ * wrapped round, since the source may grow. */
+int64_t feed_place_after(const feed *f, uint64_t rows);
+/* The rows of a stored source, or its tokens. */
+int64_t feed_source_size(const feed *f);
+/* Whether the source holds exactly one micro-batch, such as a mask. */
+bool feed_is_constant(const feed *f);
+/* Whether a tensor of this name gives a parameter, Paddle's learning rate, one value for each step. */
+bool is_learning_rate(const char *name);
 
 #endif

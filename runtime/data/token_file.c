@@ -1,99 +1,158 @@
-/* A .npy file is a magic string, a version, the length of a header, and that header: a Python dictionary such
- * as {'descr': '<u2', 'fortran_order': False, 'shape': (1000,), }. The array follows. */
 #include "runtime/data/token_file.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <unistd.h>
 
+#include "runtime/data/npy_file.h"
 #include "runtime/tensors/folder.h"
 
-enum { MAGIC_BYTES = 6, PREFIX_BYTES = 12, MAX_NPY_HEADER = 1 << 16 };
+enum { LLM_C_HEADER = 1024, INDEX_HEADER = 34, BLOCK = 1 << 16, SEARCHED_FOR_NUL = 1 << 26 };
 
-static noreturn void refuse(arena *a, const stored_tensor *t, const char *cause) {
-  fail(a->context, PS_ERROR_INPUT, "%s %s", t->source->name, cause);
+typedef struct token_reader {
+  arena *arena;
+  stored_tensor *tokens;
+  const byte_source *file;
+  char head[LLM_C_HEADER]; /* the file's first bytes, then zeros */
+} token_reader;
+
+static noreturn void refuse(const token_reader *r, const char *cause) {
+  fail(r->arena->context, PS_ERROR_INPUT, "%s %s", r->file->name, cause);
 }
 
-static const char *skip_blanks(const char *text) { return text + strspn(text, " \t"); }
+static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static const char *field(arena *a, const stored_tensor *t, const char *header, const char *key) {
-  const char *at = strstr(header, key);
-  if (at) at += strlen(key);
-  if (at && (*at == '\'' || *at == '"')) at = skip_blanks(at + 1);
-  if (!at || *at != ':') refuse(a, t, arena_format(a, "is damaged: its header has no '%s'", key));
-  return skip_blanks(at + 1);
+static bool has_at(const token_reader *r, int offset, const char *bytes) {
+  return memcmp(r->head + offset, bytes, strlen(bytes)) == 0;
 }
 
-static const encoding *read_encoding(arena *a, const stored_tensor *t, const char *text) {
-  bool plain = strlen(text) > 4 && strchr("'\"", text[0]) && strchr("<>|=", text[1]) && text[4] == text[0];
-  const encoding *found = plain && strchr("iu", text[2]) ? encoding_of_kind(text[2], text[3] - '0') : NULL;
-  if (!found)
-    refuse(
-        a, t,
-        arena_format(a, "holds values of type %.*s, but token ids are integers; save array.astype('int32')",
-                     (int)strcspn(text, ",}"), text));
-  if (text[1] == '>' && found->bits > 8) refuse(a, t, "is big-endian; save array.astype('<i4')");
-  return found;
+static void require_bytes(const token_reader *r, int64_t wanted, const char *witness) {
+  if (r->file->size != wanted)
+    refuse(r, arena_format(r->arena, "%s: it has %" PRId64 " bytes, and %s says %" PRId64,
+                           r->file->size < wanted ? "is cut short" : "has bytes after its tokens",
+                           r->file->size, witness, wanted));
 }
 
-static int read_dims(arena *a, const stored_tensor *t, const char *text, int64_t *dims) {
-  int rank = 0;
-  if (*text != '(') refuse(a, t, "is damaged: its shape is not a tuple");
-  for (text = skip_blanks(text + 1); *text != ')'; text += strspn(text, "L, ")) {
-    if (*text < '0' || *text > '9' || rank == MAX_RANK) refuse(a, t, "is damaged: its shape cannot be read");
-    char *end;
-    dims[rank++] = strtoll(text, &end, 10);
-    text = end;
+/* 256 int32s, of which the first are a magic number, a version and the count; then the ids. False for another
+ * kind of file. */
+static bool read_llm_c(const token_reader *r) {
+  static const struct { int32_t magic, version, bytes; } forms[] = {{20240520, 1, 2}, {20240801, 7, 4}};
+  int32_t header[3];
+  memcpy(header, r->head, sizeof header);
+  if (header[0] == 20240522) refuse(r, "is one of llm.c's files of multiple-choice questions, not of tokens");
+  for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+    if (header[0] != forms[i].magic) continue;
+    if (header[1] != forms[i].version)
+      refuse(r, arena_format(r->arena, "has llm.c's header in version %d, and only version %d is known",
+                             header[1], forms[i].version));
+    require_bytes(r, LLM_C_HEADER + (int64_t)(uint32_t)header[2] * forms[i].bytes, "its header");
+    r->tokens->encoding = encoding_of_kind('u', forms[i].bytes);
+    r->tokens->start = LLM_C_HEADER;
+    return true;
   }
-  return rank;
+  return false;
 }
 
-static const char *read_header(arena *a, stored_tensor *t, const char *prefix) {
-  int version = (unsigned char)prefix[MAGIC_BYTES];
-  if (t->source->size < PREFIX_BYTES) refuse(a, t, "is cut short inside its header");
-  if (version < 1 || version > 3) refuse(a, t, "has a .npy version other than 1, 2 and 3");
-  uint32_t length = 0;
-  int length_bytes = version == 1 ? 2 : 4;
-  memcpy(&length, prefix + MAGIC_BYTES + 2, (size_t)length_bytes);
-  t->start = MAGIC_BYTES + 2 + length_bytes + (int64_t)length;
-  if (t->start > t->source->size) refuse(a, t, "is cut short inside its header");
-  if (length > MAX_NPY_HEADER) refuse(a, t, "has a header past the limit of 64 KiB");
-  char *header = arena_alloc(a, length + 1, 1);
-  byte_source_read(a->context, t->source, t->start - length, header, length);
-  return header;
+const char *token_index_path(arena *a, const char *path) {
+  if (!has_ending(path, ".bin")) return NULL;
+  int stem = (int)strlen(path) - 3;
+  return arena_format(a, "%.*s%s", stem, path, path[stem] == 'B' ? "IDX" : "idx");
 }
 
-static int64_t read_npy(arena *a, stored_tensor *t, const char *prefix) {
-  const char *header = read_header(a, t, prefix);
-  t->encoding = read_encoding(a, t, field(a, t, header, "descr"));
-  int64_t dims[MAX_RANK];
-  int rank = read_dims(a, t, field(a, t, header, "shape"), dims);
-  if (rank > 1 && strncmp(field(a, t, header, "fortran_order"), "False", 5) != 0)
-    refuse(a, t, "is in Fortran order; save numpy.ascontiguousarray(array)");
-  int64_t bytes = stored_set_shape(t, dims, rank), held = t->source->size - t->start;
-  if (bytes < 0) refuse(a, t, "has a shape that is too large");
-  if (bytes != held)
-    refuse(a, t,
-           arena_format(a, "%s: its shape takes %" PRId64 " bytes, and %" PRId64 " follow the header",
-                        held < bytes ? "is cut short" : "has bytes after its array", bytes, held));
-  return box_count(&t->whole);
+/* "MMIDIDX\0\0", u64 version, u8 type, u64 sequences, u64 documents; then each sequence's i32 length, and
+ * then its i64 offset in the .bin, where the sequences follow each other. */
+static void read_megatron(const token_reader *r, const char *index_path) {
+  static const char *const types[] = {NULL, "U8", "I8", "I16", "I32", "I64", NULL, NULL, "U16"};
+  ps_context *context = r->arena->context;
+  token_reader index = {.arena = r->arena, .file = byte_source_open(r->arena, index_path)};
+  byte_source_read(context, index.file, 0, index.head, smaller(index.file->size, INDEX_HEADER));
+  if (memcmp(index.head, "MMIDIDX\0\0\1\0\0\0\0\0\0\0", 17) != 0)
+    refuse(&index, "is not version 1 of Megatron's index; if the tokens beside it have none, move it away");
+  size_t code = (unsigned char)index.head[17];
+  if (code >= sizeof types / sizeof *types || !types[code])
+    refuse(&index, arena_format(r->arena, "has the type code %zu, but token ids are integers", code));
+  r->tokens->encoding = encoding_named(types[code]);
+  int64_t sequences, offset = 0;
+  int32_t length = 0;
+  memcpy(&sequences, index.head + 18, sizeof sequences);
+  if (index.file->size < INDEX_HEADER || sequences < 0 || sequences > (index.file->size - INDEX_HEADER) / 12)
+    refuse(&index, "is cut short");
+  if (sequences) {
+    byte_source_read(context, index.file, INDEX_HEADER + 4 * (sequences - 1), &length, sizeof length);
+    byte_source_read(context, index.file, INDEX_HEADER + 12 * sequences - 8, &offset, sizeof offset);
+  }
+  if (length < 0 || offset < 0 || offset > MAX_TENSOR_BYTES) refuse(&index, "is damaged");
+  require_bytes(r, offset + (int64_t)length * r->tokens->encoding->bits / 8, index_path);
 }
 
-/* Read as bytes, such a file would train without complaint, on nonsense. */
-static bool is_named_as_arrays(const char *path) {
-  return has_ending(path, ".npy") || has_ending(path, ".npz") || has_ending(path, ".safetensors");
+/* Read as bytes, any of these would train without complaint, on nonsense. */
+static void refuse_other_formats(const token_reader *r) {
+  static const char *const compressed[] = {"\x1f\x8b\x08",     "\x28\xb5\x2f\xfd", "\xfd\x37zXZ",
+                                           "\x04\x22\x4d\x18", "PK\x03\x04",       "7z\xbc\xaf\x27\x1c",
+                                           "Rar!\x1a\x07"};
+  static const char *const endings[] = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".lzma", ".br", ".zip", ".Z"};
+  const char *path = r->file->name;
+  if (has_ending(path, ".npy") || has_ending(path, ".npz") || has_ending(path, ".safetensors") ||
+      has_ending(path, ".pt") || has_ending(path, ".parquet") || has_ending(path, ".arrow"))
+    refuse(r, "is neither text nor a .npy array; write the ids with numpy.save");
+  bool is_compressed = has_at(r, 0, "BZh") && has_at(r, 4, "1AY&SY");
+  for (size_t i = 0; i < sizeof compressed / sizeof *compressed; i++)
+    is_compressed |= has_at(r, 0, compressed[i]);
+  for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) is_compressed |= has_ending(path, endings[i]);
+  if (is_compressed) refuse(r, "is compressed; unpack it first");
+  if (has_at(r, 0, "MMIDIDX")) refuse(r, "is Megatron's index; name the .bin file beside it");
 }
 
-const stored_tensor *token_file_open(arena *a, const char *path) {
-  stored_tensor *t = arena_alloc(a, 1, sizeof *t);
-  *t = (stored_tensor){"the tokens", encoding_of(DTYPE_U8), .source = byte_source_open(a, path)};
-  char prefix[PREFIX_BYTES] = {0};
-  int64_t count = t->source->size;
-  byte_source_read(a->context, t->source, 0, prefix, count < PREFIX_BYTES ? count : PREFIX_BYTES);
-  if (memcmp(prefix, "\x93NUMPY", MAGIC_BYTES) == 0)
-    count = read_npy(a, t, prefix);
-  else if (is_named_as_arrays(path))
-    refuse(a, t, "is neither text nor a .npy array; write the ids with numpy.save");
-  stored_set_shape(t, &count, 1);
-  return t;
+static bool holds_nul(const token_reader *r) {
+  char *block = arena_alloc(r->arena, BLOCK, 1);
+  for (int64_t at = 0; at < smaller(r->file->size, SEARCHED_FOR_NUL); at += BLOCK) {
+    int64_t length = smaller(r->file->size - at, BLOCK);
+    byte_source_read(r->arena->context, r->file, at, block, length);
+    if (memchr(block, 0, (size_t)length)) return true;
+  }
+  return false;
+}
+
+static void read_headerless(const token_reader *r, const encoding *given) {
+  refuse_other_formats(r);
+  if (!given && (has_ending(r->file->name, ".bin") || holds_nul(r)))
+    refuse(r,
+           "does not look like UTF-8 text, and has no header to say what its ids are; give --token-type u16, "
+           "u32 or bytes");
+  r->tokens->encoding = given ? given : encoding_of(DTYPE_U8);
+  if (r->file->size % (r->tokens->encoding->bits / 8))
+    refuse(r, arena_format(r->arena,
+                           "has %" PRId64 " bytes, which is no whole number of %s ids; check --token-type",
+                           r->file->size, r->tokens->encoding->name));
+}
+
+static const encoding *encoding_given(arena *a, const char *token_type) {
+  if (!token_type) return NULL;
+  if (strcasecmp(token_type, "u16") == 0) return encoding_named("U16");
+  if (strcasecmp(token_type, "u32") == 0) return encoding_named("U32");
+  if (strcasecmp(token_type, "bytes") == 0) return encoding_named("U8");
+  fail(a->context, PS_ERROR_USAGE, "--token-type is u16, u32 or bytes, not '%.100s'", token_type);
+}
+
+const stored_tensor *token_file_open(arena *a, const char *path, const char *token_type) {
+  const encoding *given = encoding_given(a, token_type);
+  token_reader r = {
+      .arena = a, .tokens = arena_alloc(a, 1, sizeof *r.tokens), .file = byte_source_open(a, path)};
+  *r.tokens = (stored_tensor){.name = "the tokens", .source = r.file};
+  byte_source_read(a->context, r.file, 0, r.head, smaller(r.file->size, sizeof r.head));
+  const char *index = token_index_path(a, path);
+  if (has_at(&r, 0, "\x93NUMPY"))
+    read_npy(a, r.tokens, r.head);
+  else if (index && access(index, F_OK) == 0)
+    read_megatron(&r, index);
+  else if (!read_llm_c(&r))
+    read_headerless(&r, given);
+  const encoding *found = r.tokens->encoding;
+  if (given && given->bits != found->bits)
+    refuse(&r,
+           arena_format(a, "says that its ids are %s; leave out --token-type %s", found->name, token_type));
+  int64_t count = (r.file->size - r.tokens->start) / (found->bits / 8);
+  stored_set_shape(r.tokens, &count, 1);
+  return r.tokens;
 }

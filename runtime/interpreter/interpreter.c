@@ -61,12 +61,15 @@ static void give_output(interpreter *it, int index, const void *buffer) {
   hooks->take_output(hooks->user, index, it->step, it->job.micro_batch, it->staging ? it->staging : buffer);
 }
 
-/* It is read at once, since a later op may reuse its buffer. */
-static void read_tally(interpreter *it, const void *buffer) {
-  double tally[2];
+/* They are read at once, since a later op may reuse their buffers. */
+static void read_tallies(interpreter *it, void *const *buffers, int count) {
   device *d = drained_device(it);
-  d->table->copy_out(d, tally, buffer, sizeof tally);
-  it->result = (step_result){true, tally[1] == 0 ? 0 : tally[0] / tally[1], tally[0], tally[1]};
+  it->result = (step_result){.has_loss = true};
+  for (int i = 0; i < count; i++) {
+    double tally[2];
+    d->table->copy_out(d, tally, buffers[i], sizeof tally);
+    if (tally[1] != 0) it->result.loss += tally[0] / tally[1];
+  }
   if (!isfinite(it->result.loss))
     fail(it->arena->context, PS_ERROR_RUN,
          "the loss is %s at step %" PRId64
@@ -98,7 +101,7 @@ static void run_routine(interpreter *it, routine *r) {
         break;
       case INSTRUCTION_INPUT: fetch_input(it, i->index, call.data[0]); break;
       case INSTRUCTION_OUTPUT: give_output(it, i->index, call.data[0]); break;
-      case INSTRUCTION_REPORT: read_tally(it, call.data[0]); break;
+      case INSTRUCTION_REPORT: read_tallies(it, call.data, i->operand_count); break;
       case INSTRUCTION_POST: post_message(it, i, call.data); break;
       case INSTRUCTION_AWAIT: await_message(it, i->index, micro_batch); break;
     }

@@ -49,9 +49,8 @@ typedef struct interpreter_options {
 } interpreter_options;
 
 typedef struct step_result {
-  bool has_loss;       /* false in a forward-only plan */
-  double loss;         /* total / count, or 0 */
-  double total, count; /* over the whole step; the same on every rank */
+  bool has_loss; /* false in a forward-only plan */
+  double loss;   /* the same on every rank */
 } step_result;
 
 /* Fails, naming all of them at once, if the plan has ops that this device cannot run. Also fails for a plan

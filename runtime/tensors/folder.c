@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -48,6 +50,22 @@ const char *path_parent(arena *a, const char *path) {
   while (length && path[length - 1] != '/') length--;
   while (length > 1 && path[length - 1] == '/') length--;
   return length ? arena_string(a, path, length) : ".";
+}
+
+/* The real path of the part that exists, and then the rest. */
+static const char *resolve(arena *a, const char *path) {
+  char real[PATH_MAX];
+  if (realpath(path, real)) return arena_format(a, "%s", real);
+  const char *parent = path_parent(a, path);
+  if (strcmp(parent, path) == 0) return path;
+  size_t end = strlen(path), start;
+  while (end && path[end - 1] == '/') end--;
+  for (start = end; start && path[start - 1] != '/';) start--;
+  return path_join(a, resolve(a, parent), arena_string(a, path + start, end - start));
+}
+
+bool is_same_path(arena *a, const char *one, const char *other) {
+  return strcmp(resolve(a, one), resolve(a, other)) == 0;
 }
 
 bool has_ending(const char *text, const char *ending) {

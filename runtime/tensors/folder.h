@@ -14,6 +14,8 @@ folder_listing folder_list(arena *a, const char *path);
 
 const char *path_join(arena *a, const char *folder, const char *name);
 const char *path_parent(arena *a, const char *path);
+/* Whether both lead to one place, which need not exist yet. */
+bool is_same_path(arena *a, const char *one, const char *other);
 /* Whether the name, joined to a folder, stays in that folder. */
 bool is_plain_file_name(const char *name);
 /* In any letter case. */

@@ -2,10 +2,15 @@
 #include "runtime/trainer/run.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "grammar/read.h"
+#include "passes/autodiff/gradient_flow.h"
+#include "passes/autodiff/loss_terms.h"
+#include "passes/driver/compile.h"
 #include "passes/driver/join_ranks.h"
 #include "runtime/checkpoint/shelf.h"
-#include "runtime/data/token_file.h"
+#include "runtime/tensors/folder.h"
 #include "runtime/tensors/memory_tensors.h"
 #include "runtime/tensors/weight_files.h"
 
@@ -27,18 +32,32 @@ static void check_options(ps_context *context, const ps_run_options *o) {
     fail(context, PS_ERROR_USAGE, "give the weights as a file or as tensors, not both");
   if (o->data && o->data_count)
     fail(context, PS_ERROR_USAGE, "give the data as a file or as tensors, not both");
+  if (o->token_type && !o->tokens) fail(context, PS_ERROR_USAGE, "--token-type needs --tokens FILE");
+  if (o->data_position && strcmp(o->data_position, "keep") != 0 && strcmp(o->data_position, "restart") != 0)
+    fail(context, PS_ERROR_USAGE, "--data-position is keep or restart, not '%.100s'", o->data_position);
+  if (o->data_position && !o->resume) fail(context, PS_ERROR_USAGE, "--data-position needs --resume DIR");
+  if (o->evaluate && (o->steps || o->checkpoint))
+    fail(context, PS_ERROR_USAGE, "--evaluate goes through the data once and changes nothing; leave out %s",
+         o->steps ? "--steps" : "--checkpoint");
+}
+
+/* So that one command both starts and resumes. */
+static bool starts_afresh(arena *a, const ps_run_options *o) {
+  return o->checkpoint && is_same_path(a, o->resume, o->checkpoint) && !find_checkpoint(a, o->resume);
 }
 
 static void open_checkpoint(arena *a, run_setup *setup) {
   const ps_run_options *o = &setup->options;
   setup->reshard_method = reshard_method_named(a, o->reshard_method);
   setup->reshard_groups = reshard_groups(a, setup->plan, o->reshard_groups, o->reshard_group_count);
-  const char *folder = o->resume    ? need_checkpoint(a, o->resume)
+  bool is_there = o->resume && !starts_afresh(a, o);
+  setup->resumes = is_there && !setup->passes_once;
+  const char *folder = is_there     ? need_checkpoint(a, o->resume)
                        : o->weights ? find_checkpoint(a, o->weights)
                                     : NULL;
   if (!folder) return;
   setup->stored = checkpoint_read(a, folder);
-  checkpoint_check_fits(a, setup->stored, setup->catalog, o->resume != NULL);
+  checkpoint_check_fits(a, setup->stored, setup->catalog, setup->resumes);
 }
 
 static void resume(arena *a, run_setup *setup) {
@@ -58,21 +77,6 @@ static void resume(arena *a, run_setup *setup) {
   if (setup->last_step < from->step) setup->last_step = from->step;
 }
 
-/* An input that is new since the checkpoint starts where it would be had it always been there. */
-static const uint64_t *find_first_rows(arena *a, const run_setup *setup) {
-  const held_tensors *inputs = &setup->catalog->inputs;
-  uint64_t *rows = arena_alloc(a, (size_t)inputs->count, sizeof *rows);
-  if (!setup->options.resume) return rows;
-  const checkpoint *from = setup->stored;
-  for (int i = 0; i < inputs->count; i++)
-    rows[i] = (uint64_t)from->step * (uint64_t)setup->micro_batches * (uint64_t)setup->feeds[i].rows;
-  for (int i = 0; i < from->position_count; i++) {
-    int input = name_map_get(&inputs->by_name, from->positions[i].input);
-    if (input >= 0) rows[input] = (uint64_t)from->positions[i].rows;
-  }
-  return rows;
-}
-
 static void open_weights(arena *a, run_setup *setup) {
   const ps_run_options *o = &setup->options;
   const held_tensors *parameters = &setup->catalog->parameters;
@@ -80,7 +84,7 @@ static void open_weights(arena *a, run_setup *setup) {
   if (o->weight_count)
     setup->weights = memory_tensors_open(a, "the weights", o->weight_tensors, o->weight_count);
   if (setup->weights) {
-    check_weights(a, setup->weights, parameters);
+    check_weights(a, setup);
     return;
   }
   fill_rule *inits = arena_alloc(a, (size_t)parameters->count, sizeof *inits);
@@ -91,34 +95,65 @@ static void open_weights(arena *a, run_setup *setup) {
   setup->inits = inits;
 }
 
-static feed_sources open_data(arena *a, const run_setup *setup) {
-  const ps_run_options *o = &setup->options;
-  feed_sources sources = {.random = o->random_data, .seed = setup->seed};
-  if (o->tokens) sources.tokens = token_file_open(a, o->tokens);
-  if (o->data) sources.data = weight_files_open(a, o->data);
-  if (o->data_count) sources.data = memory_tensors_open(a, "the data", o->data_tensors, o->data_count);
-  return sources;
+static bool plan_trains(const ps_plan *plan) {
+  for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++)
+    for (const sub_program *p = rank->programs; p < rank->programs + rank->program_count; p++)
+      if (p->type > JOB_SEND_FORWARD && p->body->op_count) return true;
+  return false;
 }
 
 static feed_sources set_up(arena *a, run_setup *setup) {
   const ps_run_options *o = &setup->options;
   setup->catalog = catalog_of(a, setup->plan);
-  if (o->output && !setup->catalog->outputs.count)
-    fail(a->context, PS_ERROR_INPUT, "there is nothing to write to %s: add output(...) to the program",
-         o->output);
   setup->seed = o->seed;
   setup->last_step = o->steps == PS_NO_STEPS ? 0 : o->steps ? o->steps : 1;
   setup->micro_batches =
       (int64_t)setup->plan->layout.micro_batches * rank_view_of(setup->plan, 0).replica_count;
+  setup->trains = plan_trains(setup->plan);
+  setup->passes_once = !setup->trains && !o->steps && !o->checkpoint;
+  if (!setup->trains && !o->steps && o->checkpoint && o->output)
+    fail(a->context, PS_ERROR_USAGE,
+         "one pass through the data has no checkpoints; leave out --checkpoint, or give --steps");
   open_checkpoint(a, setup);
-  if (o->resume) resume(a, setup);
+  if (setup->resumes) resume(a, setup);
+  feed_sources sources = open_data(a, setup);
   if (!setup->stored) open_weights(a, setup);
   if (o->checkpoint) setup->program = program_to_keep(a, setup->plan);
-  feed_sources sources = open_data(a, setup);
-  sources.random |= setup->last_step < setup->first_step; /* a run of no steps needs no data */
-  setup->feeds = feeds_open(a, setup->plan, &setup->catalog->inputs, &sources);
-  setup->first_rows = find_first_rows(a, setup);
+  check_outputs(a, setup);
+  protect_inputs_of_run(a, setup, &sources);
   return sources;
+}
+
+static const module *whole_program(arena *a, const ps_plan *plan) {
+  if (plan->source_module) return plan->source_module;
+  return plan->source_text ? read_program(a, plan->source_text) : NULL;
+}
+
+/* The same ranks and stages; with no backward pass, the schedule has nothing to decide. */
+static ps_plan *plan_evaluation(arena *a, const ps_plan *plan, run_setup *setup) {
+  if (!setup->whole)
+    fail(a->context, PS_ERROR_INPUT,
+         "--evaluate needs the whole program, and this plan was made from its ranks' own");
+  const op *minimize = find_minimize(setup->whole);
+  setup->terms = minimize ? loss_term_count(minimize) : 0;
+  const ps_layout *from = &plan->layout;
+  int chunks = (plan->stage_count + from->pp - 1) / from->pp;
+  ps_layout layout = {.size = sizeof layout,
+                      .pp = from->pp,
+                      .micro_batches = from->micro_batches,
+                      .chunks = chunks,
+                      .schedule = chunks > 1 ? "looped-bfs" : "1f1b",
+                      .dp = from->dp,
+                      .tp = from->tp};
+  return compile_checked(a, evaluation_program(a, setup->whole), &layout);
+}
+
+static void plan_counting(arena *a, run_setup *setup) {
+  const module *m = counting_program(a, setup->whole);
+  if (!m) return;
+  setup->terms = loss_term_count(find_minimize(setup->whole));
+  setup->counting = compile_checked(a, m, NULL);
+  interpreter_check(a, setup->counting, device_table_named(a, "cpu"));
 }
 
 static void prepare(arena *a, ps_plan *plan, run_setup *setup, launch_request *request) {
@@ -126,6 +161,11 @@ static void prepare(arena *a, ps_plan *plan, run_setup *setup, launch_request *r
   request->device = setup->device = device_table_named(a, request->options.device);
   fail_unless_ok(a->context, ps_plan_verify(plan, NULL));
   if (plan->kind == PLAN_OF_RANKS) plan = join_ranks(a, plan, o->weights || o->weight_count || o->resume);
+  setup->whole = whole_program(a, plan);
+  if (o->evaluate)
+    plan = plan_evaluation(a, plan, setup);
+  else if (setup->whole)
+    plan_counting(a, setup);
   request->plan = setup->plan = plan;
   request->options.ranks = rank_view_count(plan);
   interpreter_check(a, plan, setup->device);

@@ -5,7 +5,7 @@
 #include "ir/base/file.h"
 #include "pipesplit/run.h"
 #include "runtime/checkpoint/index.h"
-#include "runtime/data/feed.h"
+#include "runtime/data/single_pass.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/launch/host_link.h"
 #include "runtime/restore/methods.h"
@@ -13,6 +13,9 @@
 /* Made and checked before the ranks start, which only read it. */
 typedef struct run_setup {
   const ps_plan *plan;
+  const module *whole;     /* what the plan was compiled from, or NULL */
+  const ps_plan *counting; /* for a loss of several terms: computes their counts; else NULL */
+  int terms;               /* of a loss that is counted or evaluated */
   ps_run_options options;
   const device_table *device;
   const catalog *catalog;
@@ -22,9 +25,15 @@ typedef struct run_setup {
   const fill_rule *inits; /* for each parameter */
   const ps_reshard_method *reshard_method;
   rank_lists reshard_groups;
-  const source *program;      /* for checkpoints to keep, or NULL */
-  const feed *feeds;          /* for each input */
-  const uint64_t *first_rows; /* of each input, in the first step */
+  const source *program; /* for checkpoints to keep, or NULL */
+  bool trains;
+  bool passes_once;               /* through its data, if that has an end */
+  bool resumes;                   /* from `stored` */
+  const feed *feeds;              /* for each input */
+  const data_position *positions; /* before the first step, for checkpoints to keep */
+  int position_count;
+  const single_pass *pass;     /* or NULL */
+  const stored_tensor **rates; /* for each parameter: its value in each step, or NULL */
   uint64_t seed;
   int64_t first_step, last_step;
   int64_t micro_batches; /* in a step, over all replicas */
@@ -43,8 +52,32 @@ typedef struct rank_run {
   struct checkpoint_writer *checkpoints; /* or NULL */
   struct output_stream *outputs;         /* or NULL */
   struct trace_stream *trace;            /* or NULL */
+  struct term_counter *counter;          /* or NULL */
+  double *tallies;                       /* on rank 0 of an evaluation: each term's total and count so far */
+  int64_t *not_finite;                   /* for each of `buffers`, how many elements were so at the start */
   output_file *save;                     /* where it has to stay open from the start */
 } rank_run;
+
+/* run_data.c. Opening comes before the ranks start, and settles how many steps a single pass takes. */
+feed_sources open_data(arena *a, run_setup *setup);
+/* `micro_batch` counts over all replicas. */
+void read_input(const rank_run *run, int input, int64_t step, int64_t micro_batch, void *host);
+void set_rates(const rank_run *run, int64_t step);
+
+/* run_files.c: refuses a result that would replace what the run reads. */
+void protect_inputs_of_run(arena *a, const run_setup *setup, const feed_sources *sources);
+
+/* run_terms.c: the shares of a loss's several terms, and the loss of an evaluation. */
+void open_counter(rank_run *run);
+void fill_share(rank_run *run, int term, int64_t step, dtype element, void *host);
+/* False for an output that is the program's own. */
+bool tally_output(rank_run *run, const char *name, int64_t batch, const void *value);
+double evaluated_loss(const rank_run *run);
+
+/* run_finite.c. What is not finite at the start, such as a mask, may be saved; what becomes so may not. */
+void survey_starting_tensors(rank_run *run);
+/* All ranks call it together, for the first `count` of `buffers`. `withheld` says what is then not saved. */
+void require_finite(rank_run *run, int count, int64_t step, const char *withheld);
 
 /* run_settings.c */
 void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sources,
@@ -52,20 +85,16 @@ void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sou
 
 /* run_rank.c */
 void run_rank(const launched_rank *self, void *setup);
-/* Where a micro-batch of the step, counted over all replicas, starts in the rows of an input. */
-uint64_t run_row(const run_setup *setup, int input, int64_t step, int64_t micro_batch);
 /* Fails where a callback has returned false. */
 void run_obey(const rank_run *run, bool go_on);
 
 /* run_weights.c. Checking comes before the ranks start. */
-void check_weights(arena *a, const tensor_set *weights, const held_tensors *parameters);
+void check_weights(arena *a, const run_setup *setup);
 void load_weights(rank_run *run);
 
 /* run_checkpoints.c. All ranks call each together. Opening refuses a folder that could not be written. */
 void restore_tensors(rank_run *run);
 void open_checkpoints(rank_run *run);
-/* After loading. What is not finite by then, such as a mask, may be saved; what becomes so may not. */
-void survey_starting_tensors(rank_run *run);
 /* It does nothing where the folder has that step already. */
 void save_checkpoint(rank_run *run, int64_t step);
 /* Saves one if it is due. Returns whether the run is to stop early. */
@@ -76,6 +105,7 @@ void prepare_save(rank_run *run);
 void save_parameters(rank_run *run);
 
 /* run_outputs.c. A rank keeps a step's outputs, and all ranks then deliver them together. */
+void check_outputs(arena *a, const run_setup *setup);
 void open_outputs(rank_run *run);
 void keep_output(void *run, int index, int64_t step, int micro_batch, const void *host);
 void deliver_outputs(rank_run *run, int64_t step);

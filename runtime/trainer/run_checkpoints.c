@@ -1,31 +1,28 @@
 /* A run's checkpoints. Rank 0 makes the draft folder; each rank writes and syncs its own file there and sends
  * rank 0 the checksums; rank 0 then writes the index and publishes the folder. */
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/restore/restore.h"
 #include "runtime/tensors/checksum.h"
-#include "runtime/tensors/finite.h"
 #include "runtime/tensors/folder.h"
 #include "runtime/trainer/run.h"
 
 enum { DEFAULT_BATCH = 10 };
 
 typedef struct checkpoint_writer {
-  checkpoint *next;    /* its tensors are the catalog's parameters, then its states */
-  int my_file;         /* or -1 */
-  int64_t newest;      /* the step of the newest checkpoint in the folder */
-  int64_t *not_finite; /* for each tensor, how many elements of this rank's shard were so at the start */
+  checkpoint *next; /* its tensors are the catalog's parameters, then its states */
+  int my_file;      /* or -1 */
+  int64_t newest;   /* the step of the newest checkpoint in the folder */
 } checkpoint_writer;
 
 void restore_tensors(rank_run *run) {
   const run_setup *setup = run->setup;
   const ps_run_options *o = &setup->options;
   const catalog *c = setup->catalog;
-  int count = c->parameters.count + (o->resume ? c->states.count : 0);
+  int count = c->parameters.count + (setup->resumes ? c->states.count : 0);
   const held_tensor **wanted = arena_alloc(run->arena, (size_t)count, sizeof *wanted);
   for (int i = 0; i < count; i++)
     wanted[i] = i < c->parameters.count ? &c->parameters.items[i] : &c->states.items[i - c->parameters.count];
@@ -40,18 +37,13 @@ void restore_tensors(rank_run *run) {
   checkpoint_restore(run->self, &request);
 }
 
-static bool is_same_folder(const char *one, const char *other) {
-  struct stat first, second;
-  return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
-}
-
 /* Unless this run continues the folder's newest checkpoint, those there may be another run's: they would be
  * taken for this run's own, or be removed by --keep. */
 static void refuse_other_checkpoints(const rank_run *run, int64_t newest) {
   const ps_run_options *o = &run->setup->options;
   if (newest == NO_CHECKPOINT) return;
-  if (o->resume && is_same_folder(run->setup->stored->folder, need_checkpoint(run->arena, o->checkpoint)))
+  if (run->setup->resumes &&
+      is_same_path(run->arena, run->setup->stored->folder, need_checkpoint(run->arena, o->checkpoint)))
     return;
   fail(run->arena->context, PS_ERROR_INPUT,
        "%s already holds a checkpoint of step %" PRId64
@@ -75,12 +67,12 @@ static const char *begin_draft(rank_run *run, arena *a, int64_t step) {
 void open_checkpoints(rank_run *run) {
   const run_setup *setup = run->setup;
   checkpoint_writer *w = run->checkpoints = arena_alloc(run->arena, 1, sizeof *w);
-  *w = (checkpoint_writer){checkpoint_lay_out(run->arena, setup->catalog, run->self->size), -1, NO_CHECKPOINT,
-                           NULL};
+  *w =
+      (checkpoint_writer){checkpoint_lay_out(run->arena, setup->catalog, run->self->size), -1, NO_CHECKPOINT};
   for (int i = 0; i < w->next->file_count; i++)
     if (w->next->files[i].writer == run->view.rank) w->my_file = i;
   w->next->seed = setup->seed;
-  w->next->position_count = setup->catalog->inputs.count;
+  w->next->position_count = setup->position_count;
   w->next->positions = arena_alloc(run->arena, (size_t)w->next->position_count, sizeof *w->next->positions);
   group_at(run->self->world, "opening the folder of checkpoints", 0, -1, -1);
   if (run->view.rank == 0) w->newest = shelf_claim(run->arena, setup->options.checkpoint);
@@ -96,46 +88,13 @@ static int64_t bytes_of_shard(const sharded_tensor *t, const shard *s) {
   return box_count(&s->part) * dtype_size(t->whole.dtype);
 }
 
-/* Copies what is left of a tensor's `bytes` after `done`, or a chunk of it, and returns how much. */
-static int64_t fetch_chunk(rank_run *run, int tensor, int64_t done, int64_t bytes, char *host) {
-  int64_t part = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
-  run->device->table->copy_out(run->device, host, (const char *)run->buffers[tensor] + done, (size_t)part);
-  return part;
-}
-
-void survey_starting_tensors(rank_run *run) {
-  checkpoint_writer *w = run->checkpoints;
-  w->not_finite = arena_alloc(run->arena, (size_t)w->next->tensor_count, sizeof *w->not_finite);
-  arena *a = arena_new(run->arena);
-  char *host = arena_resize(a, NULL, 0, CHUNK_BYTES);
-  for (int i = 0; i < w->next->tensor_count; i++) {
-    const sharded_tensor *t = &w->next->tensors[i];
-    for (const shard *s = t->shards; s != t->shards + t->shard_count; s++)
-      for (int64_t done = 0, bytes = bytes_of_shard(t, s); s->file == w->my_file && done < bytes;
-           done += CHUNK_BYTES)
-        w->not_finite[i] += count_not_finite(host, fetch_chunk(run, i, done, bytes, host), t->whole.dtype);
-  }
-  arena_free(a);
-}
-
-/* A step's loss comes before its update, so only this keeps a ruined update from replacing good checkpoints.
- */
 static uint64_t write_shard(rank_run *run, arena *a, output_file *file, int tensor, int64_t bytes,
                             char *host) {
-  const checkpoint_writer *w = run->checkpoints;
-  const sharded_tensor *t = &w->next->tensors[tensor];
   checksum *sum = checksum_new(a);
-  int64_t not_finite = 0;
   for (int64_t done = 0; done < bytes; done += CHUNK_BYTES) {
-    group_at(run->self->world, "saving a checkpoint", w->next->step, -1, -1);
-    int64_t part = fetch_chunk(run, tensor, done, bytes, host);
-    not_finite += count_not_finite(host, part, t->whole.dtype);
-    if (not_finite > w->not_finite[tensor])
-      fail(a->context, PS_ERROR_RUN,
-           "%s is not finite after step %" PRId64
-           ", so no checkpoint is saved and the earlier ones are kept; "
-           "check the data and the learning rate",
-           t->name, w->next->step);
+    group_at(run->self->world, "saving a checkpoint", run->checkpoints->next->step, -1, -1);
+    int64_t part = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
+    run->device->table->copy_out(run->device, host, (const char *)run->buffers[tensor] + done, (size_t)part);
     checksum_add(sum, host, part);
     output_write(file, host, (size_t)part);
     if (part == CHUNK_BYTES) start_writing_back(file);
@@ -181,8 +140,11 @@ void save_checkpoint(rank_run *run, int64_t step) {
   checkpoint_writer *w = run->checkpoints;
   if (w->newest == step) return;
   w->next->step = w->newest = step;
-  for (int i = 0; i < w->next->position_count; i++)
-    w->next->positions[i] = (data_position){setup->feeds[i].name, (int64_t)run_row(setup, i, step + 1, 0)};
+  int64_t batches = (step + 1 - setup->first_step) * setup->micro_batches;
+  for (int i = 0; i < setup->position_count; i++)
+    w->next->positions[i] =
+        batches ? position_after(&setup->feeds[i], setup->positions[i], batches) : setup->positions[i];
+  require_finite(run, w->next->tensor_count, step, "no checkpoint is saved and the earlier ones are kept");
   arena *a = arena_new(run->arena);
   group_at(run->self->world, "saving a checkpoint", step, -1, -1);
   const char *draft = begin_draft(run, a, step);

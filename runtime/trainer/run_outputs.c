@@ -1,6 +1,6 @@
 /* The values of output(...). A rank keeps one step's, and rank 0 puts each in its place in the file. */
+#include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/tensors/folder.h"
 #include "runtime/tensors/memory_tensors.h"
@@ -8,31 +8,74 @@
 #include "runtime/trainer/run.h"
 
 typedef struct output_stream {
-  char **kept;                /* for each output of which this rank is a primary holder: a step's values */
-  char *arrived;              /* on rank 0: one value from another rank */
-  output_file *file;          /* on rank 0, or NULL */
-  safetensors_entry *entries; /* of that file */
+  char **kept;       /* for each output of which this rank is a primary holder: a step's values */
+  char *arrived;     /* on rank 0: one value from another rank */
+  output_file *file; /* on rank 0, or NULL */
+  const safetensors_entry **entries; /* for each output, in that file */
 } output_stream;
+
+static bool is_users(const run_setup *setup, const held_tensor *t) {
+  return !setup->options.evaluate || t->name[0] != '@';
+}
+static int64_t rows_of(const held_tensor *t) { return t->whole.rank ? t->whole.dims[0] : 1; }
+
+/* The last micro-batch of a pass holds some examples twice. Their rows are left out, so they must be known.
+ */
+void check_outputs(arena *a, const run_setup *setup) {
+  const held_tensors *outputs = &setup->catalog->outputs;
+  const single_pass *pass = setup->pass;
+  const module *m = setup->whole;
+  int count = 0;
+  for (int i = 0; i < outputs->count; i++) count += is_users(setup, &outputs->items[i]);
+  if (setup->options.output && !count)
+    fail(a->context, PS_ERROR_INPUT, "there is nothing to write to %s: add output(...) to the program",
+         setup->options.output);
+  if (!pass || !pass->last_count || (!setup->options.output && !setup->options.on_output)) return;
+  const bool *by_example = m ? find_rows_by_example(a, pass, m, &setup->catalog->inputs) : NULL;
+  name_map values = {.arena = a};
+  for (int v = 0; m && v < m->value_count; v++) name_map_add(&values, m->values[v].name, v);
+  for (const held_tensor *t = outputs->items; t < outputs->items + outputs->count; t++) {
+    int v = name_map_get(&values, t->name);
+    if (is_users(setup, t) && (v >= 0 ? !by_example[v] : rows_of(t) % pass->per_batch != 0))
+      fail(a->context, PS_ERROR_INPUT,
+           "the output %%%s (%s) does not have its examples along axis 0, and the data leaves %" PRId64
+           " over from micro-batches of %" PRId64 "; move that axis first, or give data that fills them",
+           t->name, describe_type(a, &t->whole), pass->last[0].examples, pass->per_batch);
+  }
+}
+
+/* INT64_MAX, which laying out refuses, for too many. */
+static int64_t rows_in_file(const run_setup *setup, int64_t rows) {
+  const single_pass *pass = setup->pass;
+  if (pass) return pass->whole_batches * rows + pass_rows(pass, pass->whole_batches, rows);
+  int64_t steps = setup->last_step < setup->first_step ? 0 : setup->last_step - setup->first_step + 1;
+  return __builtin_mul_overflow(rows, steps, &rows) ||
+                 __builtin_mul_overflow(rows, setup->micro_batches, &rows)
+             ? INT64_MAX
+             : rows;
+}
 
 static void open_file(rank_run *run, output_stream *stream) {
   const run_setup *setup = run->setup;
   const held_tensors *outputs = &setup->catalog->outputs;
-  int64_t steps = setup->last_step < setup->first_step ? 0 : setup->last_step - setup->first_step + 1;
+  safetensors_entry *entries = arena_alloc(run->arena, (size_t)outputs->count, sizeof *entries),
+                    *next = entries;
   stream->entries = arena_alloc(run->arena, (size_t)outputs->count, sizeof *stream->entries);
   for (int i = 0; i < outputs->count; i++) {
+    if (!is_users(setup, &outputs->items[i])) continue;
     type all = outputs->items[i].whole;
-    if (!all.rank) all.dims[all.rank++] = 1;
-    if (__builtin_mul_overflow(all.dims[0], steps, &all.dims[0]) ||
-        __builtin_mul_overflow(all.dims[0], setup->micro_batches, &all.dims[0]))
-      all.dims[0] = INT64_MAX; /* which laying out refuses */
-    stream->entries[i] = (safetensors_entry){outputs->items[i].name, all, 0};
+    all.rank += !all.rank;
+    all.dims[0] = rows_in_file(setup, rows_of(&outputs->items[i]));
+    *next = (safetensors_entry){outputs->items[i].name, all, 0};
+    stream->entries[i] = next++;
   }
-  safetensors_layout layout = safetensors_lay_out(run->arena, stream->entries, outputs->count);
+  safetensors_layout layout = safetensors_lay_out(run->arena, entries, (int)(next - entries));
   stream->file = open_with_room(run->arena, setup->options.output, layout.file_bytes);
-  if (lseek(stream->file->descriptor, 0, SEEK_SET) < 0)
-    fail(run->arena->context, PS_ERROR_IO, "cannot write %s: outputs need a file, not a pipe",
+  if (!output_can_seek(stream->file))
+    fail(run->arena->context, PS_ERROR_IO, "cannot write %s: outputs need a file, not a pipe or a log",
          setup->options.output);
   output_write(stream->file, layout.header, (size_t)layout.header_bytes);
+  stream->file->may_be_lost = setup->trains;
 }
 
 void open_outputs(rank_run *run) {
@@ -64,15 +107,17 @@ void keep_output(void *user, int index, int64_t step, int micro_batch, const voi
 static void hand_over(rank_run *run, int index, int64_t step, int64_t micro_batch, const void *data) {
   const run_setup *setup = run->setup;
   const held_tensor *t = &setup->catalog->outputs.items[index];
+  int64_t batch = (step - setup->first_step) * setup->micro_batches + micro_batch;
+  if (tally_output(run, t->name, batch, data)) return;
+  type kept = t->whole;
+  if (setup->pass && !pass_rows(setup->pass, batch, setup->pass->per_batch)) return;
+  if (setup->pass && kept.rank) kept.dims[0] = pass_rows(setup->pass, batch, kept.dims[0]);
   output_file *file = run->outputs->file;
   if (file) {
-    int64_t bytes = type_bytes(&t->whole);
-    int64_t earlier = (step - setup->first_step) * setup->micro_batches + micro_batch;
-    if (lseek(file->descriptor, run->outputs->entries[index].start + earlier * bytes, SEEK_SET) < 0)
-      fail_for_file(run->arena->context, "write", file->path);
-    output_write(file, data, (size_t)bytes);
+    output_seek(file, run->outputs->entries[index]->start + batch * type_bytes(&t->whole));
+    output_write(file, data, (size_t)type_bytes(&kept));
   }
-  ps_named_tensor value = memory_tensor_of(t->name, &t->whole, data);
+  ps_named_tensor value = memory_tensor_of(t->name, &kept, data);
   if (setup->options.on_output)
     run_obey(run, setup->options.on_output(setup->options.user, step, micro_batch, &value));
 }

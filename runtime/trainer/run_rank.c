@@ -1,6 +1,7 @@
 /* One rank's run, from loading to the last file. */
 #include <stdlib.h>
 
+#include "passes/autodiff/loss_terms.h"
 #include "runtime/system/host_resources.h"
 #include "runtime/system/run_cores.h"
 #include "runtime/trainer/run.h"
@@ -10,21 +11,17 @@ void run_obey(const rank_run *run, bool go_on) {
   if (!go_on) fail(run->arena->context, PS_ERROR_RUN, "the run was stopped by its caller");
 }
 
-uint64_t run_row(const run_setup *setup, int input, int64_t step, int64_t micro_batch) {
-  uint64_t earlier =
-      (uint64_t)(step - setup->first_step) * (uint64_t)setup->micro_batches + (uint64_t)micro_batch;
-  return setup->first_rows[input] + earlier * (uint64_t)setup->feeds[input].rows;
-}
-
 static int64_t first_micro_batch(const rank_run *run) {
   return (int64_t)run->view.replica * run->setup->plan->layout.micro_batches;
 }
 
 static void fill_input(void *user, int index, int64_t step, int micro_batch, void *host) {
-  const rank_run *run = user;
-  int input = run->inputs[index];
-  uint64_t row = run_row(run->setup, input, step, first_micro_batch(run) + micro_batch);
-  feed_fill(run->arena->context, &run->setup->feeds[input], row, host);
+  rank_run *run = user;
+  const rank_tensor *t = &interpreter_inputs(run->interpreter).items[index];
+  if (run->inputs[index] < 0)
+    fill_share(run, loss_term_named(t->name, SHARE_PREFIX), step, t->type->dtype, host);
+  else
+    read_input(run, run->inputs[index], step, first_micro_batch(run) + micro_batch, host);
 }
 
 static void find_buffers(void **buffers, const held_tensors *listed, rank_tensors mine) {
@@ -88,6 +85,7 @@ static void load(rank_run *run) {
   };
   run->interpreter = interpreter_load(run->arena, &options);
   find_tensors(run);
+  if (setup->counting) open_counter(run);
   if (setup->stored)
     restore_tensors(run);
   else
@@ -126,8 +124,10 @@ static void announce(rank_run *run, int threads) {
 static void take_step(rank_run *run, int64_t step) {
   const ps_run_options *o = &run->setup->options;
   double start = monotonic_seconds();
+  set_rates(run, step);
   step_result result = interpreter_step(run->interpreter, step);
   if (run->outputs) deliver_outputs(run, step);
+  if (run->tallies) result = (step_result){true, evaluated_loss(run)};
   ps_run_step done = {step, result.has_loss, result.loss, monotonic_seconds() - start};
   if (run->trace) deliver_trace(run, step);
   if (run->view.rank || !o->on_step) return;
@@ -157,12 +157,14 @@ void run_rank(const launched_rank *self, void *user) {
   int threads = o->threads ? o->threads : share_of_cores(self->local_size);
   if (!setup->device->streams) check_memory(&run);
   if (o->save && self->rank == 0) prepare_save(&run);
-  if (o->output || o->on_output) open_outputs(&run);
+  if (o->output || o->on_output || o->evaluate) open_outputs(&run);
+  if (o->evaluate && setup->terms && self->rank == 0)
+    run.tallies = arena_alloc(run.arena, 2 * (size_t)setup->terms, sizeof *run.tallies);
   if (o->trace) open_trace(&run);
   open_device(&run, threads);
   if (o->checkpoint) open_checkpoints(&run);
   load(&run);
-  if (o->checkpoint) survey_starting_tensors(&run);
+  if (o->checkpoint || o->save || o->on_parameter) survey_starting_tensors(&run);
   announce(&run, threads);
   if (run.trace) start_trace(&run);
   bool finished = take_steps(&run);

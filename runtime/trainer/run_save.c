@@ -66,6 +66,7 @@ static void save_parameter(rank_run *run, int index, char *piece, char *gathered
 
 void save_parameters(rank_run *run) {
   const held_tensors *parameters = &run->setup->catalog->parameters;
+  require_finite(run, parameters->count, run->setup->last_step, "the weights are not saved");
   if (run->view.rank == 0 && run->setup->options.save) {
     safetensors_layout layout = lay_out(run->arena, parameters);
     if (!run->save) run->save = output_open(run->arena, run->setup->options.save);

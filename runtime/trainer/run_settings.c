@@ -1,11 +1,13 @@
 /* What all processes of a run must have been given alike. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "runtime/tensors/checksum.h"
 #include "runtime/trainer/run.h"
 
-/* How much of each tensor the ranks compare. Weights are large, and each rank needs only its own. */
-enum { PIECE_BYTES = 64 << 10, PIECES_OF_DATA = 4096, PIECES_OF_WEIGHTS = 4 };
+/* How much of each tensor the ranks compare: 256 MiB of data, which may be terabytes, and all of the weights.
+ */
+enum { PIECE_BYTES = 64 << 10, PIECES_OF_DATA = 4096, PIECES_OF_WEIGHTS = INT32_MAX };
 
 /* Of all its bytes if they fit in `pieces`; else of that many, spread from its start to its end. */
 static uint64_t hash_tensor(arena *a, const stored_tensor *t, int pieces, char *piece) {
@@ -13,6 +15,8 @@ static uint64_t hash_tensor(arena *a, const stored_tensor *t, int pieces, char *
   int64_t skipped = bytes - (int64_t)pieces * PIECE_BYTES;
   int64_t gap = skipped > 0 && pieces > 1 ? skipped / (pieces - 1) : 0;
   checksum *sum = checksum_new(a);
+  checksum_add(sum, t->name, (int64_t)strlen(t->name));
+  checksum_add(sum, t->whole.shape, t->whole.rank * (int64_t)sizeof *t->whole.shape);
   for (int64_t i = 0; i < pieces && i * PIECE_BYTES < bytes; i++) {
     int64_t at = skipped > 0 && i == pieces - 1 ? bytes - PIECE_BYTES : i * (PIECE_BYTES + gap);
     int64_t length = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
@@ -50,6 +54,7 @@ static const char *presence(bool given) { return given ? "given" : "none"; }
 void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sources,
                        launch_request *request) {
   const ps_run_options *o = &setup->options;
+  if (!o->transport || strcmp(o->transport, "threads") == 0) return; /* there is one process */
   const launch_setting settings[] = {
       {"--steps", arena_format(a, "%" PRId64, setup->last_step)},
       {"--seed", arena_format(a, "%" PRIu64, setup->seed)},
@@ -63,7 +68,10 @@ void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sou
       {"--trace", presence(o->trace)},
       {"--checkpoint", presence(o->checkpoint)},
       {"--every", arena_format(a, "%" PRId64, o->every)},
-      {"--resume", presence(o->resume)},
+      {"--resume", presence(setup->resumes)},
+      {"--evaluate", presence(o->evaluate)},
+      {"--token-type", sources->tokens ? sources->tokens->encoding->name : "none"},
+      {"--data-position", o->data_position ? o->data_position : "none"},
       {"the checkpoint to load", fingerprint_checkpoint(a, setup->stored)},
       {"--reshard-method", setup->reshard_method->name},
       {"--reshard-batch", arena_format(a, "%d", o->reshard_batch)},

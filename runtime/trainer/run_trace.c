@@ -31,6 +31,7 @@ void open_trace(rank_run *run) {
   if (run->view.rank) return;
   trace->output.path = run->setup->options.trace;
   trace->out = writer_open(run->arena, &trace->output);
+  trace->out->file->may_be_lost = true;
   write_text(trace->out, "{\"displayTimeUnit\": \"ms\", \"traceEvents\": [");
   for (int rank = 0; rank < run->self->size; rank++)
     write_format(trace->out,

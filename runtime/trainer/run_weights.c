@@ -4,7 +4,8 @@
 static void check_weight(arena *a, const stored_tensor *stored, const held_tensor *t) {
   box wanted = box_whole(&t->whole);
   const box *found = &stored->whole;
-  bool same_shape = box_equal(found, &wanted);
+  bool same_shape = box_equal(found, &wanted) || /* a number may have the shape [] or [1] */
+                    (found->rank + wanted.rank == 1 && box_count(found) == 1 && box_count(&wanted) == 1);
   if (same_shape && encoding_converts(stored->encoding, t->whole.dtype) &&
       (stored->encoding->kind == 'f') == dtype_is_float(t->whole.dtype))
     return;
@@ -15,13 +16,15 @@ static void check_weight(arena *a, const stored_tensor *stored, const held_tenso
        transposed ? "; transpose it, since `linear` takes [out, in]" : "");
 }
 
-void check_weights(arena *a, const tensor_set *weights, const held_tensors *parameters) {
+void check_weights(arena *a, const run_setup *setup) {
+  const tensor_set *weights = setup->weights;
+  const held_tensors *parameters = &setup->catalog->parameters;
   const held_tensor *missing = NULL;
   int missing_count = 0;
   for (const held_tensor *t = parameters->items; t != parameters->items + parameters->count; t++) {
     const stored_tensor *stored = tensor_set_find(weights, t->name);
     if (stored) check_weight(a, stored, t);
-    if (!stored && !missing_count++) missing = t;
+    if (!stored && !setup->rates[t - parameters->items] && !missing_count++) missing = t;
   }
   const char *others = tensor_set_others(a, weights, &parameters->by_name);
   if (missing)
@@ -38,8 +41,11 @@ static void make_chunk(const rank_run *run, int index, const box *chunk, char *o
   const run_setup *setup = run->setup;
   const held_tensor *t = &setup->catalog->parameters.items[index];
   if (setup->weights) {
-    stored_read_box(run->arena->context, tensor_set_find(setup->weights, t->name), chunk, t->whole.dtype,
-                    out);
+    const stored_tensor *stored = tensor_set_find(setup->weights, t->name);
+    if (type_count(&t->whole) == 1)
+      stored_read(run->arena->context, stored ? stored : setup->rates[index], 0, 1, t->whole.dtype, out);
+    else
+      stored_read_box(run->arena->context, stored, chunk, t->whole.dtype, out);
     return;
   }
   box whole = box_whole(&t->whole);

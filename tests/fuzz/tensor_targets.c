@@ -82,7 +82,7 @@ bool fuzz_npy(trial *t) {
   int version = choose(t, 4);
   const char *path =
       put_file(t, choose(t, 2) ? "tokens.txt" : "tokens.npy", version ? complete_npy(t, version) : t->files);
-  read_as_each_type(t, token_file_open(t->arena, path));
+  read_as_each_type(t, token_file_open(t->arena, path, NULL));
   return run_program(t, (ps_run_options){.tokens = path});
 }
 

@@ -49,8 +49,9 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout);
 noreturn void usage_error(const cli *c, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 bool is_same_file(const char *one, const char *other);
-/* A usage error if `path`, which is to be written, is one of the command's files. */
-void protect_inputs(const cli *c, const char *flag_name, const char *path);
+/* A usage error if `path`, which is to be written, is one of the command's files, or one that `layout` names.
+ */
+void protect_inputs(const cli *c, const char *flag_name, const char *path, const ps_layout *layout);
 
 /* The file at `path`; standard output where that is NULL or "-". */
 ps_output output_to(const char *path);

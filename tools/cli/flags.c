@@ -134,21 +134,21 @@ bool is_same_file(const char *a, const char *b) {
   return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-void protect_inputs(const cli *c, const char *flag_name, const char *path) {
+void protect_inputs(const cli *c, const char *flag_name, const char *path, const ps_layout *layout) {
   for (int i = 0; i < c->file_count; i++)
     if (is_same_file(path, c->files[i])) usage_error(c, "%s would overwrite %s", flag_name, c->files[i]);
+  if (is_same_file(path, layout->costs) || is_same_file(path, layout->schedule))
+    usage_error(c, "%s would overwrite %s, which the layout names", flag_name, path);
 }
 
 /* What -o names is written, and every other file is read. */
 static void check_output(const cli *c, const flag *flags, const ps_layout *layout) {
   const flag *output = find_flag(flags, "-o", 2);
   const char *path = output ? *(const char **)output->target : NULL;
-  protect_inputs(c, "-o", path);
+  protect_inputs(c, "-o", path, layout);
   for (const flag *f = flags; path && f->name; f++)
     if (f != output && f->kind == FLAG_TEXT && is_same_file(path, *(const char **)f->target))
       usage_error(c, "-o would overwrite the file of %s", f->name);
-  if (is_same_file(path, layout->costs) || is_same_file(path, layout->schedule))
-    usage_error(c, "-o would overwrite %s, which the layout names", path);
 }
 
 void parse_flags(cli *c, const flag *flags, ps_layout *layout) {

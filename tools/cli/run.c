@@ -14,12 +14,17 @@
 typedef struct reporter {
   bool json;
   ps_run_start start;
-  int64_t steps;  /* since the latest progress line */
-  double seconds; /* of those steps */
+  int64_t steps;                        /* since the latest progress line */
+  double seconds;                       /* of those steps */
+  int64_t latest;                       /* the last step that has ended */
+  volatile sig_atomic_t *save_and_stop; /* or NULL */
+  bool lost_output;
 } reporter;
 
 static bool report_start(void *user, const ps_run_start *start) {
-  ((reporter *)user)->start = *start;
+  reporter *r = user;
+  r->start = *start;
+  r->latest = start->first_step - 1;
   fprintf(stderr,
           "%d rank%s of %d thread%s on %s; %s parameters; peak_bytes %" PRId64 " (%s), workspace %s\n",
           start->ranks, start->ranks == 1 ? "" : "s", start->threads, start->threads == 1 ? "" : "s",
@@ -57,25 +62,23 @@ static bool report_step(void *user, const ps_run_step *step) {
   reporter *r = user;
   r->steps++;
   r->seconds += step->seconds;
-  if (r->json && !print_json(step)) return false;
+  r->latest = step->step;
+  r->lost_output = r->lost_output || (r->json && !print_json(step));
+  if (r->lost_output && !r->save_and_stop) return false;
+  if (r->lost_output) *r->save_and_stop = 1; /* the hangup or Ctrl-C that ends a run ends its reader too */
   bool is_due = step->step == r->start.last_step || progress_is_due();
   if (is_due && !(r->json && isatty(STDOUT_FILENO))) show_progress(r, step);
   return true;
 }
 
-/* Only the weights may be replaced, and only by their successors. */
-static void refuse_overwriting(const cli *c, const ps_run_options *o) {
-  const char *names[] = {"--save", "--output", "--trace", "--data", "--tokens", "--weights"};
-  const char *paths[] = {o->save, o->output, o->trace, o->data, o->tokens, o->weights};
-  for (int written = 0; written < 3; written++) {
-    for (int other = written + 1; other < (written ? 6 : 5); other++)
-      if (is_same_file(paths[written], paths[other]))
-        usage_error(c, "%s and %s name the same file, %s", names[written], names[other], paths[written]);
-    protect_inputs(c, names[written], paths[written]);
-    if (is_in_checkpoint(paths[written], o->resume) || is_in_checkpoint(paths[written], o->checkpoint) ||
-        is_in_checkpoint(paths[written], o->weights))
-      usage_error(c, "%s would write inside a checkpoint; name another file than %s", names[written],
-                  paths[written]);
+/* The library looks after the files that it reads itself. */
+static void refuse_overwriting(const cli *c, const ps_run_options *o, const ps_layout *layout) {
+  const char *names[] = {"--save", "--output", "--trace"}, *paths[] = {o->save, o->output, o->trace};
+  for (int i = 0; i < 3; i++) {
+    protect_inputs(c, names[i], paths[i], layout);
+    if (is_in_checkpoint(paths[i], o->resume) || is_in_checkpoint(paths[i], o->checkpoint) ||
+        is_in_checkpoint(paths[i], o->weights))
+      usage_error(c, "%s would write inside a checkpoint; name another file than %s", names[i], paths[i]);
   }
 }
 
@@ -84,20 +87,25 @@ static void read_flags(cli *c, ps_run_options *o, ps_layout *layout, bool *json)
   int every = 0;
   const flag flags[] = {
       {"--steps", "N", FLAG_LONG, &steps,
-       "stop after step N, counted from the start of training (default 1)"},
+       "stop after step N, counted from the start of training (default 1; forward only, all the data)"},
+      {"--evaluate", NULL, FLAG_SWITCH, &o->evaluate,
+       "go through the data once, with no update or dropout, for its loss"},
       {"--weights", "FILE", FLAG_TEXT, &o->weights,
        "starting weights by name; without it, `init` and --seed"},
       {"--seed", "N", FLAG_LONG, &seed, "of starting weights, random data and dropout (default 0)"},
       {"--data", "FILE|random", FLAG_TEXT, &o->data,
        "safetensors with rows for each input, or random inputs"},
-      {"--tokens", "FILE", FLAG_TEXT, &o->tokens, "text, or a .npy of ids, for %tokens and %labels"},
+      {"--tokens", "FILE", FLAG_TEXT, &o->tokens, "text, or ids in a .npy or .bin, for %tokens and %labels"},
+      {"--token-type", "TYPE", FLAG_TEXT, &o->token_type, "u16, u32 or bytes, for a file with no header"},
       {"--save", "FILE", FLAG_TEXT, &o->save, "write every parameter after the last step, as safetensors"},
       {"--output", "FILE", FLAG_TEXT, &o->output, "write the values of output(...), as safetensors"},
       {"--checkpoint", "DIR", FLAG_TEXT, &o->checkpoint,
-       "save a checkpoint there after the last step, or on SIGTERM"},
+       "save a checkpoint there after the last step, or on Ctrl-C, SIGTERM or SIGHUP"},
       {"--every", "N", FLAG_COUNT, &every, "also save one every N steps"},
       {"--keep", "N", FLAG_COUNT, &o->keep, "remove all but the newest N checkpoints"},
       {"--resume", "DIR", FLAG_TEXT, &o->resume, "continue from the newest checkpoint there, of any layout"},
+      {"--data-position", "keep|restart", FLAG_TEXT, &o->data_position,
+       "where to resume in other data than was trained on"},
       {"--reshard-method", "NAME", FLAG_TEXT, &o->reshard_method,
        "grouped_send_recv (default), send_recv, broadcast or multi_group_broadcast"},
       {"--reshard-batch", "N", FLAG_COUNT, &o->reshard_batch,
@@ -118,7 +126,7 @@ static void read_flags(cli *c, ps_run_options *o, ps_layout *layout, bool *json)
   o->seed = (uint64_t)seed;
   o->random_data = o->data && strcmp(o->data, "random") == 0;
   if (o->random_data) o->data = NULL;
-  refuse_overwriting(c, o);
+  refuse_overwriting(c, o, layout);
 }
 
 static ps_status run(cli *c) {
@@ -134,9 +142,11 @@ static ps_status run(cli *c) {
   ps_plan *plan = NULL;
   ps_status status = read_or_compile(c, &layout, &module, &plan);
   options.interrupt = catch_interrupts();
-  if (options.checkpoint) options.save_and_stop = catch_termination();
+  if (options.checkpoint) options.save_and_stop = r.save_and_stop = catch_requests_to_stop();
   if (status == PS_OK) status = ps_run(plan, &options);
   progress_end();
+  bool lacks_files = r.latest < r.start.last_step && (options.save || options.output);
+  if (status == PS_OK && (lacks_files || r.lost_output)) status = PS_ERROR_RUN;
   ps_plan_destroy(plan);
   ps_module_destroy(module);
   return status;

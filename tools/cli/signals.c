@@ -2,10 +2,15 @@
 
 #include <stddef.h>
 
-static volatile sig_atomic_t interrupted, terminated;
+static volatile sig_atomic_t interrupted, asked_to_stop, pressed;
 
 static void note_interrupt(int number) { interrupted = number; }
-static void note_termination(int number) { terminated = number; }
+
+static void note_request(int number) {
+  if (number == SIGINT && pressed) interrupted = number;
+  pressed = pressed || number == SIGINT;
+  asked_to_stop = number;
+}
 
 /* A signal that is ignored, as under nohup, stays so. */
 static void catch_signal(int number, void (*handler)(int), int flags) {
@@ -21,7 +26,10 @@ const volatile sig_atomic_t *catch_interrupts(void) {
   return &interrupted;
 }
 
-const volatile sig_atomic_t *catch_termination(void) {
-  catch_signal(SIGTERM, note_termination, SA_RESTART); /* the run goes on, so no call may fail for it */
-  return &terminated;
+/* The run goes on, so no call may fail for the signal. */
+volatile sig_atomic_t *catch_requests_to_stop(void) {
+  catch_signal(SIGINT, note_request, SA_RESTART);
+  catch_signal(SIGTERM, note_request, SA_RESTART);
+  catch_signal(SIGHUP, note_request, SA_RESTART);
+  return &asked_to_stop;
 }

@@ -6,7 +6,7 @@
 
 /* Set by SIGINT, SIGTERM and SIGHUP. A closed pipe becomes a failed write. */
 const volatile sig_atomic_t *catch_interrupts(void);
-/* Takes SIGTERM from those, for a flag of its own. */
-const volatile sig_atomic_t *catch_termination(void);
+/* Gives those signals a flag that asks to save first. A second Ctrl-C still sets the other. */
+volatile sig_atomic_t *catch_requests_to_stop(void);
 
 #endif
