@@ -101,6 +101,9 @@ typedef struct ps_run_options {
   bool evaluate;
 } ps_run_options;
 
+/* Of a tensor's bytes. In 16 lower-case hexadecimal digits, it is the `checksum` of a `param`. */
+PS_API uint64_t ps_checksum(const void *bytes, size_t count);
+
 /* Proves the plan, then runs it. With a transport other than threads, every process makes this call. */
 PS_API ps_status ps_run(ps_plan *plan, const ps_run_options *options);
 

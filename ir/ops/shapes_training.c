@@ -6,7 +6,7 @@ static const type scale_type = {.dtype = DTYPE_F32};
 static const type rate_type = {.dtype = DTYPE_F64};
 
 void shape_of_tally(shape_call *call) {
-  for (int i = 0; i < call->arg_count; i += 2) need_float(call, i, i);
+  for (int i = 0; i < call->arg_count; i += 2) need_float(call, i, 0);
   for (int i = 0; i < call->arg_count; i++)
     if (type_count(operand(call, i)) != 1)
       refuse(call, "%s, but must be one number; reduce it with sum or mean", describe_operand(call, i));
@@ -20,12 +20,22 @@ void shape_of_learning_rate(shape_call *call) {
   call->results[0] = rate_type;
 }
 
+static void check_summed_terms(const shape_call *call) {
+  const attr *summed = op_attr(call->op, "summed");
+  int terms = (call->arg_count + 1) / 2;
+  for (int i = 0; summed && i < summed->count; i++)
+    if (summed->items[i].kind != ATTR_INT || summed->items[i].integer < 0 ||
+        summed->items[i].integer >= terms)
+      refuse(call, "summed lists terms by their numbers, from 0 to %d", terms - 1);
+}
+
 void shape_of_minimize(shape_call *call) {
   static const char *const owners[][2] = {
       {"momentum", "sgd"}, {"beta1", "adamw"}, {"beta2", "adamw"}, {"eps", "adamw"}};
   if (call->arg_count > 1 && call->arg_count % 2)
     refuse(call, "several terms each need a total and a count, but there are %d arguments", call->arg_count);
   shape_of_tally(call);
+  check_summed_terms(call);
   shape_of_learning_rate(call);
   for (size_t i = 0; i < sizeof owners / sizeof *owners; i++)
     if (op_attr(call->op, owners[i][0]) && !op_string_is(call->op, "optimizer", owners[i][1]))

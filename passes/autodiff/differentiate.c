@@ -160,10 +160,18 @@ static int constant_one(backward_pass *b, const char *name, const type *t) {
   return build_value(b->m, constant, NULL, 0, name, t);
 }
 
+/* A summed term's counts come to 1 in a step. */
+static int count_of(backward_pass *b, int term) {
+  const type *number = &(type){.dtype = DTYPE_F32};
+  if (!is_summed_term(&b->forward, term))
+    return b->forward.arg_count > 1 ? forward_arg(b, 2 * term + 1) : constant_one(b, "@one", number);
+  op constant = op_like(OP_CONSTANT, &b->forward);
+  op_set_attr(b->m->store, &constant, attr_float("value", 1.0 / b->layout->micro_batches / b->layout->dp));
+  return build_value(b->m, constant, NULL, 0, arena_format(b->m->store, "@part%d", term), number);
+}
+
 static int add_tally(backward_pass *b, int term) {
-  int total = forward_arg(b, 2 * term);
-  int count = b->forward.arg_count > 1 ? forward_arg(b, 2 * term + 1)
-                                       : constant_one(b, "@one", &(type){.dtype = DTYPE_F32});
+  int total = forward_arg(b, 2 * term), count = count_of(b, term);
   int tally = build_value(b->m, op_like(OP_STATE, &b->forward), NULL, 0,
                           term ? arena_format(b->m->store, "@tally%d", term) : "@tally", &tally_type);
   build_value(b->m, op_like(OP_TALLY, &b->forward), VALUES(total, count, tally), NULL, NULL);

@@ -11,6 +11,13 @@ int loss_term_named(const char *name, const char *prefix) {
   return strncmp(name, prefix, length) == 0 ? (int)strtol(name + length, NULL, 10) : -1;
 }
 
+bool is_summed_term(const op *minimize, int term) {
+  const attr *summed = op_attr(minimize, "summed");
+  for (int i = 0; summed && i < summed->count; i++)
+    if (summed->items[i].integer == term) return true;
+  return false;
+}
+
 static bool counts_labels(const module *m, int v) {
   const op *maker = value_op(m, v);
   return maker->kind == OP_CROSS_ENTROPY && v == maker->first_result + 1;
@@ -56,8 +63,8 @@ static int add_number(module *m, const op *like, int64_t number, dtype element, 
 }
 
 static void add_output(module *m, const op *like, int v, const char *prefix, int term) {
-  int wide = add_cast(m, like, v, DTYPE_F64, arena_format(m->store, "%s%d", prefix, term));
-  build_value(m, op_like(OP_OUTPUT, like), VALUES(wide), NULL, NULL);
+  int named = add_cast(m, like, v, value_type(m, v)->dtype, arena_format(m->store, "%s%d", prefix, term));
+  build_value(m, op_like(OP_OUTPUT, like), VALUES(named), NULL, NULL);
 }
 
 /* The count of a cross_entropy, without its logits. */

@@ -52,6 +52,13 @@ def runtime_library() -> ctypes.CDLL:
     return ctypes.CDLL(str(native_file("lib", "libpipesplit-runtime.so")))
 
 
+def checksum(data: bytes) -> str:
+    """As the attribute `checksum` of a `param` spells it."""
+    function = runtime_library().ps_checksum
+    function.restype = ctypes.c_uint64
+    return f"{function(data, ctypes.c_size_t(len(data))):016x}"
+
+
 def version() -> str:
     """The library's version."""
     return decode(compiler_library().ps_version())

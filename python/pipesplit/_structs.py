@@ -118,4 +118,11 @@ class RunOptions(Structure):
         ("save_and_stop", POINTER(c_int)),
         ("resume", c_char_p),
         ("reshard_method", c_char_p),
+        ("reshard_batch", c_int),
+        ("reshard_groups", c_void_p),
+        ("reshard_group_count", c_size_t),
+        ("share_refusal", c_bool),
+        ("token_type", c_char_p),
+        ("data_position", c_char_p),
+        ("evaluate", c_bool),
     ]

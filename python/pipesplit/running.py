@@ -100,8 +100,10 @@ def run(
     data: Tensors | None = None,
     weights: Tensors | None = None,
     *,
-    steps: int = 1,
+    steps: int | None = None,
+    evaluate: bool = False,
     tokens: PathLike | None = None,
+    token_type: str | None = None,
     seed: int = 0,
     device: str = "cpu",
     transport: str = "threads",
@@ -113,14 +115,16 @@ def run(
     every: int | None = None,
     keep: int | None = None,
     resume: PathLike | None = None,
+    data_position: str | None = None,
     on_step: Callable[[int, float | None], object] | None = None,
 ) -> Result:
     """Trains, or runs forward only, as `pipesplit run` does. `data` may also be "random".
 
-    Micro-batches take rows of each input in order, wrapping round.
+    Micro-batches take rows of each input in order, wrapping round. Without `steps`, training takes one step,
+    and a forward-only run goes through the data once. So does `evaluate`, whose one loss is over all rows.
     `on_step(step, loss)` runs on another thread.
     """
-    if steps < 1:
+    if steps is not None and steps < 1:
         raise ValueError(f"steps is {steps}, but must be 1 or more")
     if weights is None and resume is None and plan.program and plan.program.state is not None:
         raise ValueError("an imported model needs its weights; pass those that from_torch gave")
@@ -144,6 +148,9 @@ def run(
         timeout=timeout,
         interrupt=ctypes.pointer(interrupt),
         tokens=tokens,
+        token_type=token_type,
+        evaluate=evaluate,
+        data_position=data_position,
         random_data=random_data,
         save=save,
         trace=trace,
@@ -168,5 +175,7 @@ def run(
     finally:
         if collector.raised:
             raise collector.raised from None
+    if evaluate:
+        del collector.result.losses[:-1]
     collector.result.outputs = {name: np.concatenate(parts) for name, parts in collector.outputs.items()}
     return collector.result

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "pipesplit/run.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -24,3 +26,5 @@ void checksum_add(checksum *sum, const void *bytes, int64_t count) {
 uint64_t checksum_value(const checksum *sum) { return XXH3_64bits_digest(&sum->state); }
 
 uint64_t checksum_of_text(const char *text) { return XXH3_64bits(text, strlen(text)); }
+
+uint64_t ps_checksum(const void *bytes, size_t count) { return XXH3_64bits(bytes, count); }

@@ -71,11 +71,13 @@ void protect_inputs_of_run(arena *a, const run_setup *setup, const feed_sources 
 void open_counter(rank_run *run);
 void fill_share(rank_run *run, int term, int64_t step, dtype element, void *host);
 /* False for an output that is the program's own. */
-bool tally_output(rank_run *run, const char *name, int64_t batch, const void *value);
+bool tally_output(rank_run *run, const held_tensor *t, int64_t batch, const void *value);
 double evaluated_loss(const rank_run *run);
 
 /* run_finite.c. What is not finite at the start, such as a mask, may be saved; what becomes so may not. */
 void survey_starting_tensors(rank_run *run);
+/* Fails where a parameter with a `checksum` was loaded with other bytes. */
+void require_constants(const rank_run *run);
 /* All ranks call it together, for the first `count` of `buffers`. `withheld` says what is then not saved. */
 void require_finite(rank_run *run, int count, int64_t step, const char *withheld);
 

@@ -108,7 +108,7 @@ static void hand_over(rank_run *run, int index, int64_t step, int64_t micro_batc
   const run_setup *setup = run->setup;
   const held_tensor *t = &setup->catalog->outputs.items[index];
   int64_t batch = (step - setup->first_step) * setup->micro_batches + micro_batch;
-  if (tally_output(run, t->name, batch, data)) return;
+  if (tally_output(run, t, batch, data)) return;
   type kept = t->whole;
   if (setup->pass && !pass_rows(setup->pass, batch, setup->pass->per_batch)) return;
   if (setup->pass && kept.rank) kept.dims[0] = pass_rows(setup->pass, batch, kept.dims[0]);

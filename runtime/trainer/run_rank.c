@@ -164,6 +164,7 @@ void run_rank(const launched_rank *self, void *user) {
   open_device(&run, threads);
   if (o->checkpoint) open_checkpoints(&run);
   load(&run);
+  if (setup->stored || setup->weights) require_constants(&run);
   if (o->checkpoint || o->save || o->on_parameter) survey_starting_tensors(&run);
   announce(&run, threads);
   if (run.trace) start_trace(&run);

@@ -12,6 +12,16 @@ typedef struct term_counter {
   double *counts;
 } term_counter;
 
+static double number_at(const void *host, dtype element) {
+  double number;
+  encoding_convert(encoding_of(element), host, DTYPE_F64, &number, 1);
+  return number;
+}
+
+static bool is_summed(const rank_run *run, int term) {
+  return is_summed_term(find_minimize(run->setup->whole), term);
+}
+
 static void fill_counted_input(void *user, int index, int64_t step, int micro_batch, void *host) {
   (void)micro_batch;
   const rank_run *run = user;
@@ -24,8 +34,8 @@ static void add_count(void *user, int index, int64_t step, int micro_batch, cons
   (void)step;
   (void)micro_batch;
   const term_counter *c = ((const rank_run *)user)->counter;
-  c->counts[loss_term_named(interpreter_outputs(c->interpreter).items[index].name, COUNT_PREFIX)] +=
-      *(const double *)host;
+  const rank_tensor *t = &interpreter_outputs(c->interpreter).items[index];
+  c->counts[loss_term_named(t->name, COUNT_PREFIX)] += number_at(host, t->type->dtype);
 }
 
 void open_counter(rank_run *run) {
@@ -47,22 +57,26 @@ void fill_share(rank_run *run, int term, int64_t step, dtype element, void *host
     for (c->micro_batch = 0; c->micro_batch < run->setup->micro_batches; c->micro_batch++)
       interpreter_step(c->interpreter, step);
   }
-  double share = c->counts[term] == 0 ? 0 : 1 / c->counts[term];
+  double share = is_summed(run, term) ? 1 : c->counts[term] == 0 ? 0 : 1 / c->counts[term];
   encoding_convert(encoding_of(DTYPE_F64), &share, element, host, 1);
 }
 
-bool tally_output(rank_run *run, const char *name, int64_t batch, const void *value) {
-  int total = loss_term_named(name, TOTAL_PREFIX), count = loss_term_named(name, COUNT_PREFIX);
+bool tally_output(rank_run *run, const held_tensor *t, int64_t batch, const void *value) {
+  int total = loss_term_named(t->name, TOTAL_PREFIX), count = loss_term_named(t->name, COUNT_PREFIX);
   if (!run->tallies || (total < 0 && count < 0)) return false;
   double weight = pass_weight(run->setup->pass, batch);
-  if (weight != 0) run->tallies[total < 0 ? 2 * count + 1 : 2 * total] += weight * *(const double *)value;
+  if (weight != 0)
+    run->tallies[total < 0 ? 2 * count + 1 : 2 * total] += weight * number_at(value, t->whole.dtype);
   return true;
 }
 
 double evaluated_loss(const rank_run *run) {
   double loss = 0;
-  for (const double *tally = run->tallies; tally < run->tallies + 2 * (size_t)run->setup->terms; tally += 2)
-    if (tally[1] != 0) loss += tally[0] / tally[1];
+  const double *tally = run->tallies;
+  for (int k = 0; k < run->setup->terms; k++, tally += 2) {
+    double count = is_summed(run, k) ? 1 : tally[1];
+    if (count != 0) loss += tally[0] / count;
+  }
   if (!isfinite(loss))
     fail(run->arena->context, PS_ERROR_RUN, "the loss is %s; check the data and weights",
          isnan(loss) ? "nan" : "infinite");

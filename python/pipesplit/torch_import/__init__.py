@@ -1,8 +1,7 @@
 """PyTorch models as programs, through torch.export."""
 
-import inspect
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +11,13 @@ from .._library import Error
 from .._tensors import Array, to_numpy
 from ..compiler import Program
 from .call import Call, Constants, Unsupported, dtype_name
-from .graph import Graph, Names, Op, Value, lines_of
+from .comparison import LARGE, Comparison
+from .graph import Graph, Names, Op, Value, text_of
+from .habits import refuse_hooks
 from .lowering import Lowering
 from .optimizers import minimize_attrs, param_attrs
-
-Loss = Callable[..., torch.Tensor]
+from .terms import Terms
+from .wrapper import Loss, Wrapper
 
 
 class UnsupportedOps(Error):
@@ -31,65 +32,6 @@ class UnsupportedOps(Error):
         self.ops = ops
 
 
-def _tensors_in(output: Any, name: str) -> dict[str, torch.Tensor]:
-    if isinstance(output, torch.Tensor):
-        return {name: output}
-    parts: dict[str, Any] = {}
-    if isinstance(output, Mapping):
-        parts = {str(key) if name == "output" else f"{name}.{key}": part for key, part in output.items()}
-    elif isinstance(output, list | tuple):
-        parts = {f"{name}.{i}": part for i, part in enumerate(output)}
-    return {key: x for inner, part in parts.items() for key, x in _tensors_in(part, inner).items()}
-
-
-class _Wrapper(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """The model as a function from tensors to tensors: its loss, or else all that it returns."""
-
-    def __init__(
-        self, model: torch.nn.Module, inputs: Any, loss: Loss | None, target: Any, trains: bool
-    ) -> None:
-        super().__init__()
-        parameters = inspect.signature(model.forward).parameters
-        if isinstance(inputs, Mapping):
-            given, self.positional = dict(inputs), 0
-        else:
-            values = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-            plain = itertools.takewhile(lambda p: p.kind <= p.POSITIONAL_OR_KEYWORD, parameters.values())
-            names = [parameter.name for parameter in plain]
-            given = {names[i] if i < len(names) else f"input{i}": x for i, x in enumerate(values)}
-            self.positional = len(values)
-        if "use_cache" in parameters:  # Hugging Face's cache serves only generation
-            given.setdefault("use_cache", False)
-        examples = {name: x for name, x in given.items() if hasattr(x, "__array__")}
-        if target is not None and "target" in examples:
-            raise ValueError("the loss's input is named 'target', and so is one of the model's")
-        examples |= {} if target is None else {"target": target}
-        # Export would take one tensor that is given twice, as ids and labels often are, for one input.
-        self.examples = {name: torch.as_tensor(x).detach().clone() for name, x in examples.items()}
-        self.model, self.given, self.loss, self.trains = model, given, loss, trains
-        self.has_target = target is not None
-        # Export undoes changes to a module's attributes, but not those made through a function.
-        names_seen: list[str] = []
-        self.note_name, self.output_names = names_seen.append, names_seen.copy
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        traced = dict(zip(self.examples, tensors, strict=True))
-        targets = [traced.pop("target")] if self.has_target else []
-        items = list((self.given | traced).items())
-        output = self.model(*(x for _, x in items[: self.positional]), **dict(items[self.positional :]))
-        outputs = (
-            _tensors_in(output, "output") if self.loss is None else {"loss": self.loss(output, *targets)}
-        )
-        if self.trains:
-            loss = outputs.get("loss", next(iter(outputs.values()), None))
-            if loss is None or loss.numel() != 1:
-                raise ValueError("the model returns no loss to train on; give it labels, or pass `loss`")
-            outputs = {"loss": loss}
-        for name in outputs:
-            self.note_name(name)
-        return tuple(outputs.values())
-
-
 def _type_of(name: str, tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
     try:
         return dtype_name(tensor.dtype), tuple(tensor.shape)
@@ -100,7 +42,7 @@ def _type_of(name: str, tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
 
 
 class _Import:
-    def __init__(self, wrapper: _Wrapper, attrs: Mapping[int, Mapping[str, Any]]) -> None:
+    def __init__(self, wrapper: Wrapper, attrs: Mapping[int, Mapping[str, Any]]) -> None:
         self.wrapper, self.graph, self.names = wrapper, Graph(), Names()
         self.constants = Constants(self.graph, self.names)
         self.inputs = [self._declare("input", name, x, {}) for name, x in wrapper.examples.items()]
@@ -116,6 +58,7 @@ class _Import:
     def lower(self) -> list[Value]:
         with torch.enable_grad():  # without it, nn.TransformerEncoder takes a path that cannot train
             exported = torch.export.export(self.wrapper, tuple(self.wrapper.examples.values()), strict=False)
+        self.wrapper.watch.refuse_what_was_lost(self.wrapper.trains)
         inputs, held = iter(self.inputs), {**exported.state_dict, **exported.constants}
         parameters = dict(self.wrapper.named_parameters(remove_duplicate=False))
         placeholders: list[Any] = []
@@ -134,18 +77,10 @@ class _Import:
         self.graph.scope = ""
         return [Call(self.graph, self.constants, "output", None).value(x) for x in results]
 
-    def minimize(self, loss: Value, attrs: Mapping[str, Any]) -> Op:
-        """A mean over labels is divided once a step, so that it is the whole batch's mean."""
-        args = loss.op.args
-        is_mean = (
-            loss.made_by("div") and args[0].made_by("cross_entropy") and list(args) == args[0].op.results
-        )
-        return self.graph.add_op("minimize", args if is_mean else [loss], [], **attrs)
-
-    def output(self, results: list[Value]) -> Op:
+    def output(self, names: Sequence[str], results: Sequence[Value]) -> Op:
         named = []
-        for name, x in zip(self.wrapper.output_names(), results, strict=True):
-            if x.name:
+        for name, x in zip(names, results, strict=True):
+            if x.name or self.wrapper.trains:
                 x = self.graph.add_op("stop_gradient", [x], [(x.dtype, x.shape)]).results[0]
             x.name = self.names.claim(name)
             named.append(x)
@@ -153,11 +88,61 @@ class _Import:
             raise Error("the model returns no tensor")
         return self.graph.add_op("output", named, [])
 
-    def state(self, used: set[Value]) -> dict[str, Any]:
+    def weights(self, last: Op) -> dict[str, Array]:
+        """They share the model's memory."""
+        used = {value for op in self.graph.needed_by(last) for value in op.results}
+        tensors = {self.parameters[id(p)]: p for p in self.wrapper.model.parameters()}
+        return {str(v.name): to_numpy(x) for v, x in (tensors | self.constants.tensors).items() if v in used}
+
+    def _plain_text(self, last: Op) -> str:
+        """With no dropout and no weight decay."""
+
+        def plain(op: Op) -> Op:
+            if op.name == "dropout":
+                return dataclasses.replace(op, name="scale", attrs={"by": 1.0})
+            return dataclasses.replace(op, attrs={k: x for k, x in op.attrs.items() if k != "weight_decay"})
+
+        return text_of([plain(op) for op in self.graph.needed_by(last)], self.names, {})
+
+    def _comparison(self, last: Op) -> Comparison:
+        return Comparison(self.wrapper, self.weights(last), [str(x.name) for x in self.inputs])
+
+    def terms_of(self, loss: Value) -> Terms:
+        terms = Terms(self.graph, loss)
+        if not terms.sums:
+            return terms
+        probe = self.output(["probe"] * len(terms.sums), terms.sums)
+        comparison = self._comparison(probe)
+        plan = comparison.plan_if_it_fits(self._plain_text(probe))
+        if plan and (losses := comparison.losses_of_once_and_twice_the_rows()):
+            outputs = comparison.in_pipesplit(plan).outputs
+            values = [outputs[str(x.name)].item() for x in probe.args]
+            terms.find_summed(values, losses[1] - losses[0], 1e-3 * sum(map(abs, (*losses, *values))))
+        else:
+            terms.assume_summed()
+        return terms
+
+    def compare(self, last: Op) -> None:
+        if self.wrapper.trains:
+            last = self.graph.add_op("minimize", last.args, [], optimizer="sgd", lr=LARGE)
+        comparison = self._comparison(last)
+        plan = comparison.plan_if_it_fits(self._plain_text(last))
+        if plan is None:
+            comparison.pass_over("the two do not fit in this host's memory")
+        elif self.wrapper.trains:
+            declared = {name: self.parameters[id(p)] for name, p in self.wrapper.model.named_parameters()}
+            trained = {name: str(x.name) for name, x in declared.items() if x.op.attrs.get("trainable", True)}
+            comparison.require_same_training(plan, trained)
+        else:
+            comparison.require_same_outputs(plan, [str(x.name) for x in last.args])
+
+    def state(self, used: Mapping[str, Array]) -> dict[str, Any]:
         state = {}
         for key, x in self.wrapper.model.state_dict(keep_vars=True).items():
             value = self.parameters.get(id(x))
-            state[key] = value.name if value and value in used else x.detach() if torch.is_tensor(x) else x
+            state[key] = (
+                value.name if value and value.name in used else x.detach() if torch.is_tensor(x) else x
+            )
         return state
 
 
@@ -194,15 +179,18 @@ def from_torch(
     if target is not None and loss is None:
         raise TypeError("`target` is the second argument of `loss`, which is not given")
     given = {key: x.item() if hasattr(x, "item") else x for key, x in training.items()}
-    attrs = None if optimizer is None else minimize_attrs(optimizer) | given
-    job = _Import(
-        _Wrapper(model, example_inputs, loss, target, attrs is not None), param_attrs(model, optimizer)
-    )
+    attrs = None if optimizer is None else minimize_attrs(optimizer, given)
+    if attrs is not None:
+        refuse_hooks(model)
+    wrapper = Wrapper(model, example_inputs, loss, target, attrs is not None)
+    job = _Import(wrapper, param_attrs(model, optimizer))
     results = job.lower()
-    ops = job.graph.needed_by(job.output(results) if attrs is None else job.minimize(results[0], attrs))
-    marks = _stage_marks(ops, [split_at] if isinstance(split_at, str) else split_at)
-    text = "".join(lines_of(ops, job.names, marks))
-    used = {value for op in ops for value in op.results}
-    tensors = {job.parameters[id(p)]: p for p in model.parameters()} | job.constants.tensors
-    weights = {str(value.name): to_numpy(x).copy() for value, x in tensors.items() if value in used}
-    return Program(text, f"<{type(model).__name__}>", job.state(used)), weights
+    if attrs is None:
+        last = job.output(wrapper.watch.output_names, results)
+    else:
+        last = job.terms_of(results[0]).minimize(attrs)
+    ops = job.graph.needed_by(last)
+    text = text_of(ops, job.names, _stage_marks(ops, [split_at] if isinstance(split_at, str) else split_at))
+    job.compare(last)
+    weights = {name: x.copy() for name, x in job.weights(last).items()}
+    return Program(text, f"<{type(model).__name__}>", job.state(weights)), weights

@@ -1,12 +1,12 @@
 """What a rule is given, and the table that rules enter themselves in."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .._library import checksum
 from .graph import Graph, Names, Shape, Value
 
 _DTYPES = {
@@ -51,11 +51,12 @@ class Constants:
         if small.numel() == 1:
             return self._graph.broadcast(self._graph.constant(small.item(), dtype), tensor.shape)
         small = small.cpu().clone(memory_format=torch.contiguous_format)
-        key = (dtype, small.shape, hashlib.sha256(small.numpy().tobytes()).digest())
+        digest = checksum(small.numpy().tobytes())
+        key = (dtype, small.shape, digest)
         if key not in self._by_content:
             name = self._names.claim("folded")
             self._by_content[key] = self._graph.named(
-                "param", name, dtype, tuple(small.shape), trainable=False
+                "param", name, dtype, tuple(small.shape), trainable=False, checksum=digest
             )
             self.tensors[self._by_content[key]] = small
         return self._graph.broadcast(self._by_content[key], tensor.shape)

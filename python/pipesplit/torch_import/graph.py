@@ -1,7 +1,8 @@
 """A program under construction. Its constructors fold what torch spells in several steps into one op."""
 
+import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -222,15 +223,18 @@ class Names:
         return name
 
 
-def lines_of(ops: Sequence[Op], names: Names, stages: Mapping[Op, int]) -> Iterator[str]:
+def text_of(ops: Sequence[Op], taken: Names, stages: Mapping[Op, int]) -> str:
+    names, lines = copy.deepcopy(taken), []
+    spelled: dict[Value, str] = {}
     for op in ops:
         for value in op.results:
-            value.name = value.name or names.claim(f"{op.scope}.{op.name}".lstrip("."))
-        line = ", ".join(f"%{value.name}" for value in op.results) + " = " if op.results else ""
-        line += op.name + ("(" + ", ".join(f"%{arg.name}" for arg in op.args) + ")" if op.args else "")
+            spelled[value] = "%" + (value.name or names.claim(f"{op.scope}.{op.name}".lstrip(".")))
+        line = ", ".join(spelled[value] for value in op.results) + " = " if op.results else ""
+        line += op.name + ("(" + ", ".join(spelled[arg] for arg in op.args) + ")" if op.args else "")
         attrs = op.attrs | ({"stage": stages[op]} if op in stages else {})
         line += (
             " {" + ", ".join(f"{key} = {_spell(attr)}" for key, attr in attrs.items()) + "}" if attrs else ""
         )
         types = ", ".join(f"{value.dtype}{list(value.shape)}" for value in op.results)
-        yield line + (f" : {types}\n" if types else "\n")
+        lines.append(line + (f" : {types}\n" if types else "\n"))
+    return "".join(lines)

@@ -1,8 +1,12 @@
 """A torch optimizer as the attributes of `minimize` and of each `param`."""
 
+import gc
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+
+from .._library import Error
 
 _OFF = ("amsgrad", "nesterov", "maximize", "dampening")
 
@@ -31,9 +35,24 @@ def _settings(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> dict[s
     }
 
 
-def minimize_attrs(optimizer: torch.optim.Optimizer | str) -> dict[str, Any]:
+def _has_scheduler(optimizer: torch.optim.Optimizer) -> bool:
+    """Most leave a mark on the optimizer, but ReduceLROnPlateau does not."""
+    schedulers = (x for x in gc.get_objects() if issubclass(type(x), torch.optim.lr_scheduler.LRScheduler))
+    return any("initial_lr" in group for group in optimizer.param_groups) or any(
+        getattr(scheduler, "optimizer", None) is optimizer for scheduler in schedulers
+    )
+
+
+def minimize_attrs(optimizer: torch.optim.Optimizer | str, given: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(optimizer, str):
-        return {"optimizer": optimizer}
+        return {"optimizer": optimizer, **given}
+    if "lr" not in given and _has_scheduler(optimizer):
+        raise Error(
+            "the optimizer has a scheduler, which a program cannot call; give from_torch the schedule "
+            "instead, as lr and warmup_steps, decay_steps or min_lr"
+        )
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        raise Error("the optimizer has a step hook, which a program cannot call; remove it (see clip_norm)")
     if any(optimizer.state.values()):
         raise ValueError(
             "this optimizer has taken steps, and its state cannot be carried over; pass a new one"
@@ -41,7 +60,7 @@ def minimize_attrs(optimizer: torch.optim.Optimizer | str) -> dict[str, Any]:
     first, *others = (_settings(optimizer, group) for group in optimizer.param_groups)
     if any(other != first for other in others):
         raise ValueError("the optimizer's parameter groups may differ only in weight_decay")
-    return first
+    return {**first, **given}
 
 
 def param_attrs(
