@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "passes/autodiff/gradient_flow.h"
 #include "passes/autodiff/loss_terms.h"
 #include "runtime/trainer/run.h"
 
