@@ -184,13 +184,38 @@ static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON 
   plan_add_program(plan, &plan->ranks[plan->stage_rank[program.stage]], program);
 }
 
+/* It is the sub-programs that run, so an edit of the source alone would do nothing. */
+static void read_source(ps_plan *plan, const json_document *d, const cJSON *item) {
+  const char *text = json_string(d, item);
+  const cJSON *kept = json_find(d->root, "source_checksum");
+  if (kept && strtoull(json_string(d, kept), NULL, 16) != name_hash(text, strlen(text)))
+    fail_at(
+        d->arena->context, (location){.source = d->source},
+        "\"source\" was edited after this plan was compiled from it; edit the program, and split it again");
+  plan->source_text = embedded_text(plan, d, item, "source");
+}
+
+static void warn_of_edited_order(const ps_plan *plan, const char *path, int *next) {
+  for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++)
+    for (int i = 0; i < rank->jobs.count; i++) {
+      job j = rank->jobs.items[i];
+      if ((j.type != JOB_BACKWARD && j.type != JOB_BACKWARD_W) || j.piece > 1) continue;
+      if (j.stage >= plan->stage_count || j.micro_batch <= next[j.stage]++) continue;
+      notify(plan->arena->context, PS_WARNING, (location){.source = &(source){.name = path}},
+             "job %d of rank %d sums a weight gradient out of micro-batch order, so the last bits of the "
+             "results may differ from those of other schedules",
+             i, rank->rank);
+      return;
+    }
+}
+
 static void read_contents(ps_plan *plan, const json_document *d, bool alone) {
   const cJSON *ranks = list_field(d, d->root, "ranks"), *programs = optional_list(d, d->root, "programs"),
               *item;
   cJSON_ArrayForEach(item, ranks) read_rank(plan, d, item);
   cJSON_ArrayForEach(item, programs) read_sub_program(plan, d, item);
   const cJSON *predicted = json_find(d->root, "predicted"), *text = json_find(d->root, "source");
-  if (text && alone) plan->source_text = embedded_text(plan, d, text, "source");
+  if (text && alone) read_source(plan, d, text);
   const cJSON *costs = json_find(d->root, "costs"), *step = json_find(predicted, "step_microseconds");
   if (costs) plan->costs = read_stage_costs(plan->arena, d, costs, plan->stage_count);
   if (step) plan->predicted.step_microseconds = json_number(d, step);
@@ -263,6 +288,7 @@ static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t coun
     arena_free(file);
   }
   drop_absent_ranks(plan, paths[0]);
+  warn_of_edited_order(plan, paths[0], arena_ints(scratch, (size_t)plan->stage_count, 0));
   return plan;
 }
 

@@ -1,4 +1,7 @@
 #include "ir/plan/plan_json.h"
+#include <inttypes.h>
+#include <string.h>
+#include "ir/base/name_map.h"
 
 #include <inttypes.h>
 
@@ -41,6 +44,16 @@ static void write_module(writer *out, const module *m) {
   m->dialect->print(text, m);
   writer_close(text);
   arena_free(text->arena);
+}
+
+static void write_source(writer *out, const ps_plan *plan) {
+  writer printed = {.arena = arena_new(out->arena)};
+  if (plan->source_module) plan->source_module->dialect->print(&printed, plan->source_module);
+  const char *text = plan->source_module ? writer_text(&printed) : plan->source_text->text;
+  write_format(out,
+               ",\n \"source_checksum\": \"%016" PRIx64 "\",\n \"source\": ", name_hash(text, strlen(text)));
+  write_json_string(out, text);
+  arena_free(printed.arena);
 }
 
 /* Positions among the source ops, each just after communication that may overlap. */
@@ -149,11 +162,7 @@ static void write_plan(writer *out, const ps_plan *plan) {
   }
   write_text(out, "]");
   if (plan->kind != PLAN_OF_JOBS) write_programs(out, plan);
-  if (plan->source_module || plan->source_text) write_text(out, ",\n \"source\": ");
-  if (plan->source_module)
-    write_module(out, plan->source_module);
-  else if (plan->source_text)
-    write_json_string(out, plan->source_text->text);
+  if (plan->source_module || plan->source_text) write_source(out, plan);
   write_text(out, "}\n");
 }
 

@@ -124,7 +124,8 @@ static int gather_squares(const optimizer *o, int64_t *order) {
 static int add_unit_tally(const optimizer *o) {
   op constant = on_stage(o, OP_CONSTANT, o->minimize->stage);
   op_set_attr(o->m->store, &constant, attr_int("value", 1));
-  return build_value(o->m, constant, NULL, 0, "@unit", &tally_type);
+  int one = build_value(o->m, constant, NULL, 0, "@whole", &(type){.dtype = DTYPE_F32});
+  return build_value(o->m, on_stage(o, OP_TALLY, o->minimize->stage), VALUES(one, one), "@unit", NULL);
 }
 
 static int add_scale(const optimizer *o, int tally) {

@@ -9,6 +9,7 @@
 #include "passes/order/registered_schedule.h"
 #include "passes/order/torch_csv.h"
 #include "passes/schedules/schedules.h"
+#include "passes/search/thrift.h"
 #include "passes/timing/simulate.h"
 
 static const char *list_names(arena *a, bool only_paddles) {
@@ -158,13 +159,15 @@ static void fill_by_search(arena *a, ps_plan *plan, const pipeline *looped, cons
   int chunks = looped->stage_count / looped->rank_count, chosen;
   objective goal = layout_objective(a, &plan->layout);
   const pipeline *v = pipeline_new(a, looped->rank_count, chunks, looped->micro_batches, PLACEMENT_V);
-  const search_request requests[] = {{looped, costs, limit, goal, 1, suitable_listers(a, looped)},
-                                     {v, costs, limit, goal, 1, suitable_listers(a, v)}};
-  search_result found = search_placements(a, requests, chunks > 1 && looped->rank_count > 1 ? 2 : 1, &chosen);
+  const search_request requests[] = {{looped, costs, limit, goal, 1, suitable_listers(a, looped), 0},
+                                     {v, costs, limit, goal, 1, suitable_listers(a, v), 0}};
+  int count = chunks > 1 && looped->rank_count > 1 ? 2 : 1;
+  search_result found = search_placements(a, requests, count, &chosen);
   if (!found.order)
     fail(a->context, PS_ERROR_INPUT,
          "no schedule fits the memory limit of %.15g; the least that any needs is %.15g, on rank %d", limit,
          found.least_memory, found.fullest_rank);
+  if (limit == 0) found = spare_memory(a, requests, count, found, time_to_spare_memory(found.time), &chosen);
   schedule_plan_found(plan, &found, costs);
 }
 

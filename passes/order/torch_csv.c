@@ -9,8 +9,10 @@ static const char *const letters[JOB_TYPE_COUNT] = {
     [JOB_FORWARD] = "F", [JOB_BACKWARD] = "B", [JOB_BACKWARD_B] = "I", [JOB_BACKWARD_W] = "W"};
 
 /* Those of torch's compute_comms format. Messages are ordered afresh, and the others have no counterpart. */
-static const char *const skipped_actions[] = {"SEND_F",  "RECV_F",  "SEND_B",     "RECV_B",
-                                              "UNSHARD", "RESHARD", "REDUCE_GRAD"};
+static const char *const skipped_actions[] = {"SEND_F",          "RECV_F",      "SEND_B",      "RECV_B",
+                                              "UNSHARD",         "RESHARD",     "REDUCE_GRAD", "WAIT_SEND_F",
+                                              "WAIT_SEND_B",     "WAIT_RECV_F", "WAIT_RECV_B", "WAIT_UNSHARD",
+                                              "WAIT_REDUCE_GRAD"};
 
 /* No action holds any of these, so it does not matter which a spreadsheet chose between cells, or what it
  * quoted. An overlapped pair, (0F7;7B3)OVERLAP_F_B, thus reads as its two actions and a word to pass over. */

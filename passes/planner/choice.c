@@ -28,9 +28,13 @@ search_request request_order(const planner *p, const choice *c, double memory_li
     costs[s].backward_b += costs[s].backward_w;
     costs[s].backward_w = 0;
   }
-  return (search_request){c->placed,    costs,
-                          memory_limit, layout_objective(p->arena, &p->layout),
-                          effort,       suitable_listers(p->arena, c->placed)};
+  return (search_request){c->placed,
+                          costs,
+                          memory_limit,
+                          layout_objective(p->arena, &p->layout),
+                          effort,
+                          suitable_listers(p->arena, c->placed),
+                          0};
 }
 
 static pipeline *join_recomputed_halves(arena *a, const pipeline *order, const bool *recompute) {
@@ -78,4 +82,9 @@ ps_plan *compile_choice(const planner *p, const choice *c) {
   ps_plan *plan = schedule_choice(p, c);
   compile_stages(plan, apply_cuts(plan->arena, p->program, c->cuts, plan->stage_count), c->recompute);
   return plan;
+}
+
+double predicted_time(const planner *p, const ps_plan *plan) {
+  return layout_objective(p->arena, &p->layout) == OBJECTIVE_SPAN ? plan->predicted.span
+                                                                  : plan->predicted.makespan;
 }

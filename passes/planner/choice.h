@@ -31,6 +31,8 @@ choice choose_stages(const planner *p, const pipeline *placed, const stage_terms
 search_request request_order(const planner *p, const choice *c, double memory_limit, double effort);
 /* A plan with the choice's job lists, and no programs yet. */
 ps_plan *schedule_choice(const planner *p, const choice *c);
+/* By the layout's objective. */
+double predicted_time(const planner *p, const ps_plan *plan);
 /* Its verified plan. */
 ps_plan *compile_choice(const planner *p, const choice *c);
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/planner/within_limit.h"
+#include "passes/planner/without_limit.h"
 
 static void add_placement(planner *p, int chunks, placement where) {
   const ps_layout *l = &p->layout;
@@ -25,22 +26,6 @@ static void list_placements(planner *p) {
   if (chunks != 1 && l->pp > 1) add_placement(p, chunks ? chunks : 2, PLACEMENT_V);
 }
 
-static choice choose_without_limit(const planner *p) {
-  choice choices[3] = {{0}};
-  search_request requests[3];
-  int best = 0;
-  for (int i = 0; i < p->placement_count; i++) {
-    stage_terms *terms = arena_alloc(p->arena, (size_t)p->placements[i]->stage_count, sizeof *terms);
-    for (int s = 0; s < p->placements[i]->stage_count; s++) terms[s].recomputes = p->layout.recompute;
-    choices[i] = choose_stages(p, p->placements[i], terms);
-    requests[i] = request_order(p, &choices[i], 0, 1);
-  }
-  if (!layout_is_auto(&p->layout)) return choices[0];
-  search_result found = search_placements(p->arena, requests, p->placement_count, &best);
-  choices[best].found = found;
-  return choices[best];
-}
-
 static void note_recomputation(const planner *p, const choice *c) {
   writer stages = {.arena = p->arena};
   for (int s = 0; !p->layout.recompute && s < c->placed->stage_count; s++)
@@ -53,11 +38,14 @@ static void note_recomputation(const planner *p, const choice *c) {
 static void note_named_choice(const planner *p, const choice *c, ps_plan *plan) {
   search_request request = request_order(p, c, 0, 0);
   double bound = plan->predicted.lower_bound = search_schedule(p->arena, &request).lower_bound;
-  double time = request.objective == OBJECTIVE_SPAN ? plan->predicted.span : plan->predicted.makespan;
+  double time = predicted_time(p, plan);
   notify(p->arena->context, PS_NOTE, (location){0},
-         "auto: %s is the fastest found that fits: %.9g, which is %.3f%% above the lower bound of %.9g with "
+         "auto: %s %s: %.9g, which is %.3f%% above the lower bound of %.9g with "
          "no limit",
-         plan->layout.schedule, time, bound > 0 ? 100 * fmax(0, time / bound - 1) : 0, bound);
+         plan->layout.schedule,
+         p->layout.memory_limit ? "is the fastest found that fits"
+                                : "needs the least memory within 0.5% of the best time",
+         time, bound > 0 ? 100 * fmax(0, time / bound - 1) : 0, bound);
 }
 
 ps_plan *plan_program(arena *parent, const module *program, const module *undivided,

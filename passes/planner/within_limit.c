@@ -103,16 +103,11 @@ static bool draft(const planner *p, const strategy *how, double effort, choice *
   return c->found.order != NULL;
 }
 
-static double time_of(const planner *p, const ps_plan *plan) {
-  return layout_objective(p->arena, &p->layout) == OBJECTIVE_SPAN ? plan->predicted.span
-                                                                  : plan->predicted.makespan;
-}
-
 /* Compiles the choice, and adds to `missed` what the estimate lacked on each rank that is over the limit. */
 static outcome measure(const planner *p, const choice *c, double *missed) {
   ps_plan *plan = compile_choice(p, c);
   const timeline *estimate = simulate_plan(plan->arena, plan, c->costs);
-  outcome result = {.choice = *c, .time = time_of(p, plan)};
+  outcome result = {.choice = *c, .time = predicted_time(p, plan)};
   for (int r = 0; r < plan->rank_count; r++) {
     int64_t peak = plan->ranks[r].peak_bytes, excess = peak - p->layout.memory_limit;
     if (peak > result.peak) result.peak = peak, result.fullest_rank = r;
@@ -126,7 +121,7 @@ static outcome measure(const planner *p, const choice *c, double *missed) {
 
 static bool can_beat(const planner *p, const choice *c, double time) {
   ps_plan *plan = schedule_choice(p, c);
-  bool faster = time_of(p, plan) < time;
+  bool faster = predicted_time(p, plan) < time;
   ps_plan_destroy(plan);
   return faster;
 }

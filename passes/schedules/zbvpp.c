@@ -15,7 +15,8 @@ static search_request request_for(const pipeline *p, int loss_time) {
     costs[stage].transfer = TRANSFER;
   }
   /* 1F1B's memory. Paddle sets no limit, but takes only as many micro-batches as this holds. */
-  return (search_request){p, costs, p->stage_count * costs->forward_memory, OBJECTIVE_MAKESPAN, 0.03, NULL};
+  return (search_request){p,    costs, p->stage_count * costs->forward_memory, OBJECTIVE_MAKESPAN, 0.03,
+                          NULL, 0};
 }
 
 /* Paddle's slow last stage leaves the other ranks slack, in which a search would put jobs in any order. So

@@ -16,11 +16,12 @@ typedef struct search {
   search_order best, current, trial;
   search_result result;
   double goal; /* the lower bound, give or take rounding */
+  double enough;
   int rounds, sweeps_left;
   bool started;
 } search;
 
-static bool can_improve(const search *s) { return s->best.time < INFINITY && s->best.time > s->goal; }
+static bool can_improve(const search *s) { return s->best.time < INFINITY && s->best.time > s->enough; }
 
 static void keep_if_better(search *s, const search_order *order) {
   if (order->time < s->best.time) search_order_copy(s->problem, &s->best, order);
@@ -119,6 +120,9 @@ static search *search_new(arena *a, const search_request *request) {
                 search_order_new(a, p),
                 .result = {.time = INFINITY, .lower_bound = search_lower_bound(p), .least_memory = INFINITY}};
   s->goal = s->result.lower_bound * (1 + 1e-12);
+  s->enough = !request->enough                          ? s->goal
+              : request->enough < s->result.lower_bound ? INFINITY
+                                                        : fmax(request->enough, s->goal);
   s->sweeps_left = (int)(request->effort * fmin((double)ANNEALING_WORK / p->job_count,
                                                 (double)MOST_SWEEPS_PER_JOB * p->job_count));
   return s;
@@ -171,7 +175,9 @@ static search_result finish_search(arena *a, search *s) {
   improve(s, 0);
   if (s->best.time < INFINITY) {
     s->result.order = search_order_lists(a, s->problem, &s->best);
-    s->result.time = time_of(s, simulate(s->arena, s->result.order, s->request->costs));
+    const timeline *t = simulate(s->arena, s->result.order, s->request->costs);
+    s->result.time = time_of(s, t);
+    s->result.memory = timeline_peak_memory(t);
   }
   return s->result;
 }

@@ -14,12 +14,15 @@ typedef struct search_request {
   objective objective;
   double effort; /* 1 is a whole search, of about a second; 0 tries only the known and the greedy orders */
   job_lister *const *known_orders; /* that suit the placement, up to a NULL; or NULL */
+  double
+      enough; /* a time at which to stop, and which is not worth trying for if the bound is above it; or 0 */
 } search_request;
 
 typedef struct search_result {
   pipeline *order;     /* compute jobs only; NULL where nothing fits */
   double time;         /* by the objective; INFINITY where nothing fits */
   double lower_bound;  /* no order of this placement that fits takes less */
+  double memory;       /* the order's peak on its fullest rank */
   double least_memory; /* the lowest limit that any order fits */
   int fullest_rank;    /* the rank that needs it */
 } search_result;

@@ -160,6 +160,7 @@ static void communicate(ps_p2p *p, arena *scratch, call_sides sides, const char 
       (!sides.of[SEND_FORWARD] == receives || !sides.of[SEND_BACKWARD] != !sides.of[RECV_BACKWARD]))
     fail(scratch->context, PS_ERROR_USAGE, "on a ring of one stage, a call must receive what it sends");
   p2p_handshake(p, scratch, sides.of[SEND_FORWARD], receives);
+  p2p_agree_on_gradients(p, scratch, sides.of[SEND_BACKWARD], sides.of[RECV_BACKWARD]);
   ps_p2p_message *input = receives ? make_input(p) : NULL;
   sides.of[RECV_FORWARD] = input;
   for (p2p_side side = 0; side < SIDE_COUNT; side++) add_side(p, side, sides.of[side]);

@@ -2,6 +2,7 @@
 #ifndef RUNTIME_COMM_P2P_H
 #define RUNTIME_COMM_P2P_H
 
+#include "ir/base/name_map.h"
 #include "pipesplit/p2p.h"
 #include "runtime/comm/world.h"
 
@@ -30,6 +31,7 @@ typedef struct message_shape {
   bool is_known;
   int count, capacity;
   tensor_shape *tensors;
+  name_map seen; /* the digest of each shape that messages have had */
 } message_shape;
 
 typedef struct p2p_transfers {
@@ -43,7 +45,6 @@ struct ps_p2p {
   ps_p2p_options options;
   int peers[SIDE_COUNT]; /* or NO_RANK */
   message_shape sent, received;
-  bool has_forgotten;                     /* so gradients may yet come for messages of other shapes */
   p2p_transfers sides[SIDE_COUNT], batch; /* what p2p_run will post */
   ps_p2p_timer timers[P2P_CALL_COUNT];
   const char *subjects[P2P_CALL_COUNT]; /* what each call waits for, in reports of a fault */
@@ -62,6 +63,9 @@ int64_t p2p_element_count(ps_context *context, const ps_p2p_tensor *tensor);
 void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier);
 /* Describes `output` (or NULL) to the next stage and, if `receives`, learns p->received, as far as the cache
  * does not hold them. */
+/* With dynamic_shape: the stage that sends gradients tells which shapes they have. Either may be NULL. */
+void p2p_agree_on_gradients(ps_p2p *p, arena *scratch, const ps_p2p_message *leaving,
+                            const ps_p2p_message *arriving);
 void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool receives);
 
 #endif

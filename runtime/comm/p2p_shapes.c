@@ -43,22 +43,46 @@ static const char *describe_shape(arena *a, const tensor_shape *shape) {
 }
 
 static void check_against_cache(arena *a, const message_shape *cached, const ps_p2p_message *output,
-                                const char *remedy) {
+                                const char *which, const char *remedy) {
   if (output->count != cached->count)
-    fail(a->context, PS_ERROR_USAGE, "this message has %d tensors, but the first had %d; %s", output->count,
-         cached->count, remedy);
+    fail(a->context, PS_ERROR_USAGE, "this message has %d tensors, but the %s had %d; %s", output->count,
+         which, cached->count, remedy);
   for (int i = 0; i < output->count; i++) {
     tensor_shape shape = shape_of(&output->tensors[i]);
     if (memcmp(&shape, &cached->tensors[i], sizeof shape) != 0)
-      fail(a->context, PS_ERROR_USAGE, "tensor %d of this message is %s, but in the first it was %s; %s", i,
-           describe_shape(a, &shape), describe_shape(a, &cached->tensors[i]), remedy);
+      fail(a->context, PS_ERROR_USAGE, "tensor %d of this message is %s, but in the %s it was %s; %s", i,
+           describe_shape(a, &shape), which, describe_shape(a, &cached->tensors[i]), remedy);
   }
 }
 
+static tensor_shape *shapes_of(arena *a, const ps_p2p_message *message) {
+  tensor_shape *shapes = arena_alloc(a, (size_t)message->count, sizeof *shapes);
+  for (int i = 0; i < message->count; i++) shapes[i] = shape_of(&message->tensors[i]);
+  return shapes;
+}
+
+static uint64_t digest_of(const tensor_shape *shapes, int count) {
+  return name_hash((const char *)shapes, (size_t)count * sizeof *shapes);
+}
+
+static const char *key_of(arena *a, const tensor_shape *shapes, int count) {
+  return arena_format(a, "%" PRIx64, digest_of(shapes, count));
+}
+
+static void remember(ps_p2p *p, arena *scratch, message_shape *shape) {
+  const char *key = key_of(scratch, shape->tensors, shape->count);
+  shape->seen.arena = p->arena;
+  if (name_map_get(&shape->seen, key) < 0) name_map_add(&shape->seen, arena_format(p->arena, "%s", key), 0);
+  shape->is_known = !p->options.dynamic_shape;
+}
+
+/* A message of no shape that has passed differs from the latest, and that says how. */
 void p2p_check_gradients(const ps_p2p *p, arena *scratch, p2p_side side, const ps_p2p_message *earlier) {
-  const message_shape *cached = side == SEND_BACKWARD ? &p->received : &p->sent;
-  if (cached->is_known && !p->has_forgotten)
-    check_against_cache(scratch, cached, earlier, "a gradient has the shape and type of its tensor");
+  const message_shape *passed = side == SEND_BACKWARD ? &p->received : &p->sent;
+  const char *key = key_of(scratch, shapes_of(scratch, earlier), earlier->count);
+  if (passed->seen.count && name_map_get(&passed->seen, key) < 0)
+    check_against_cache(scratch, passed, earlier, passed->seen.count > 1 ? "latest" : "first",
+                        "a gradient has the shape and type of its tensor");
 }
 
 static void resize(arena *a, message_shape *shape, int count) {
@@ -74,20 +98,23 @@ static void copy(const ps_p2p *p, void *to, const void *from, size_t bytes) {
     member_fail(p->stages->member, PS_ERROR_RUN, "cannot copy a message's shapes to or from the device");
 }
 
-/* Sends `out` forward and receives `in`, both in host memory. Either may have no bytes. */
-static void exchange(ps_p2p *p, arena *scratch, void *out, size_t out_bytes, void *in, size_t in_bytes) {
+/* Sends `out` on the side `sends` and receives `in` from the other neighbour, both in host memory. Either may
+ * have no bytes. */
+static void exchange(ps_p2p *p, arena *scratch, p2p_side sends, void *out, size_t out_bytes, void *in,
+                     size_t in_bytes) {
   void *leaving = p->options.copy ? p2p_buffer(p, scratch, out_bytes) : out;
   void *arriving = p->options.copy ? p2p_buffer(p, scratch, in_bytes) : in;
   copy(p, leaving, out, out_bytes);
-  if (out_bytes) p2p_add(p, SEND_FORWARD, leaving, (int64_t)out_bytes, DTYPE_U8);
-  if (in_bytes) p2p_add(p, RECV_FORWARD, arriving, (int64_t)in_bytes, DTYPE_U8);
+  if (out_bytes) p2p_add(p, sends, leaving, (int64_t)out_bytes, DTYPE_U8);
+  if (in_bytes)
+    p2p_add(p, sends == SEND_FORWARD ? RECV_FORWARD : RECV_BACKWARD, arriving, (int64_t)in_bytes, DTYPE_U8);
   p2p_run(p, "a message's shapes", true);
   copy(p, in, arriving, in_bytes);
 }
 
 void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool receives) {
   if (output && p->sent.is_known)
-    check_against_cache(scratch, &p->sent, output,
+    check_against_cache(scratch, &p->sent, output, "first",
                         "set dynamic_shape, or call ps_p2p_forget_shapes on every stage");
   bool tells = output && !p->sent.is_known, learns = receives && !p->received.is_known;
   if (!tells && !learns) return;
@@ -95,18 +122,27 @@ void p2p_handshake(ps_p2p *p, arena *scratch, const ps_p2p_message *output, bool
   for (int i = 0; tells && i < output->count; i++) p->sent.tensors[i] = shape_of(&output->tensors[i]);
 
   int64_t told = p->sent.count, learnt = 0;
-  exchange(p, scratch, &told, tells ? sizeof told : 0, &learnt, learns ? sizeof learnt : 0);
+  exchange(p, scratch, SEND_FORWARD, &told, tells ? sizeof told : 0, &learnt, learns ? sizeof learnt : 0);
   if (learnt < 0 || learnt > PS_P2P_MAX_TENSORS)
     member_fail(p->stages->member, PS_ERROR_RUN,
                 "the stage before sent something other than a message's shapes");
   if (learns) resize(p->arena, &p->received, (int)learnt);
-  exchange(p, scratch, p->sent.tensors, tells ? (size_t)told * sizeof(tensor_shape) : 0, p->received.tensors,
-           (size_t)learnt * sizeof(tensor_shape));
-  p->sent.is_known |= tells && !p->options.dynamic_shape;
-  p->received.is_known |= learns && !p->options.dynamic_shape;
+  exchange(p, scratch, SEND_FORWARD, p->sent.tensors, tells ? (size_t)told * sizeof(tensor_shape) : 0,
+           p->received.tensors, (size_t)learnt * sizeof(tensor_shape));
+  if (tells) remember(p, scratch, &p->sent);
+  if (learns) remember(p, scratch, &p->received);
 }
 
-void ps_p2p_forget_shapes(ps_p2p *p2p) {
-  p2p->has_forgotten |= p2p->sent.is_known || p2p->received.is_known;
-  p2p->sent.is_known = p2p->received.is_known = false;
+void p2p_agree_on_gradients(ps_p2p *p, arena *scratch, const ps_p2p_message *leaving,
+                            const ps_p2p_message *arriving) {
+  if (!p->options.dynamic_shape || (!leaving && !arriving)) return;
+  uint64_t told = leaving ? digest_of(shapes_of(scratch, leaving), leaving->count) : 0, learnt = 0;
+  exchange(p, scratch, SEND_BACKWARD, &told, leaving ? sizeof told : 0, &learnt,
+           arriving ? sizeof learnt : 0);
+  if (arriving && learnt != digest_of(shapes_of(scratch, arriving), arriving->count))
+    member_fail(p->stages->member, PS_ERROR_RUN,
+                "the next stage sends the gradients of a message of another shape; both stages must take "
+                "their messages in the same order");
 }
+
+void ps_p2p_forget_shapes(ps_p2p *p2p) { p2p->sent.is_known = p2p->received.is_known = false; }
