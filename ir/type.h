@@ -22,14 +22,18 @@ typedef enum dtype {
 typedef struct type {
   dtype dtype;
   int rank;
-  int64_t dims[MAX_RANK]; /* -1 where another dialect leaves one open */
-  const char *spelling;   /* as another dialect wrote it; NULL in ours */
+  int64_t dims[MAX_RANK];   /* -1 where another dialect leaves one open */
+  const char *spelling;     /* as another dialect wrote it; NULL in ours */
+  const struct type *parts; /* of another dialect's tuple of tensors */
+  int part_count;
 } type;
 
 const char *dtype_name(dtype element);
 /* In any letter case; DTYPE_OTHER where unknown. */
 dtype dtype_named(const char *name, size_t length);
 int dtype_size(dtype element);
+/* As type_bytes, but a tuple has those of its parts. */
+int64_t type_footprint(const type *t);
 static inline bool dtype_is_float(dtype element) { return element >= DTYPE_F16 && element <= DTYPE_F64; }
 dtype dtype_promote(dtype a, dtype b);
 

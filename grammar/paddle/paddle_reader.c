@@ -113,7 +113,7 @@ static const type *read_type(paddle_reader *r, span spelling) {
   if (spells(spelling, &paddle_unknown_type)) return &paddle_unknown_type;
   type *fresh;
   const type *t = builder_type(&r->b, spelling.text, (size_t)spelling.length, &fresh);
-  if (fresh) understand_paddle_type(fresh);
+  if (fresh) understand_paddle_type(r->b.store, fresh);
   if (spelling.text + spelling.length == r->limit && !strchr(">]", r->limit[-1]))
     paddle_fail(r, spelling, "the dump ends in the middle of this type");
   return t;

@@ -13,7 +13,7 @@ static bool skip(const char **at, const char *prefix) {
   return true;
 }
 
-void understand_paddle_type(type *t) {
+static void understand_tensor(type *t) {
   const char *at = t->spelling;
   if (!skip(&at, "tensor<") && !skip(&at, "builtin.tensor<") && !skip(&at, "pd_op.tensor<")) return;
   type dense = *t;
@@ -26,6 +26,19 @@ void understand_paddle_type(type *t) {
   }
   dense.dtype = strcmp(at, "b>") == 0 ? DTYPE_BOOL : dtype_named(at, strcspn(at, ">"));
   *t = dense;
+}
+
+void understand_paddle_type(arena *store, type *t) {
+  const char *at = t->spelling;
+  understand_tensor(t);
+  if (!skip(&at, "vec[") || strchr(at, '[')) return;
+  type *parts = NULL;
+  for (size_t length; (length = strcspn(at, ",]")) && at[length]; at += length + 1) {
+    parts = arena_grow(store, parts, (size_t)t->part_count, sizeof *parts);
+    parts[t->part_count] = (type){.dtype = DTYPE_OTHER, .spelling = arena_string(store, at, length)};
+    understand_tensor(&parts[t->part_count++]);
+  }
+  t->parts = parts;
 }
 
 /* Paddle escapes quotes but not backslashes, so \" may also end a string. It does where the text goes on as

@@ -5,7 +5,7 @@
 #include "ir/module.h"
 
 /* Fills in a dense tensor's element type and shape from t->spelling; leaves any other type as it is. */
-void understand_paddle_type(type *t);
+void understand_paddle_type(arena *store, type *t);
 /* The attribute borrows `spelling`. A bare word, such as float32, is a string. */
 attr understand_paddle_attr(arena *store, const char *spelling);
 /* After the string whose opening quote is at `quote`; NULL if it does not close before `limit`. */

@@ -27,6 +27,8 @@ typedef struct ps_layout {
   /* For ps_plan_compile_rank: where to cut each forward and backward sub-program into pieces. Each is
    * positions among its source ops, such as "3,10", or "auto" for after each all-reduce that may overlap. */
   const char *cut_forward, *cut_backward;
+  /* The sizes that a Paddle program leaves open: of its inputs' first axis, and of their others. */
+  int micro_batch_size, sequence;
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

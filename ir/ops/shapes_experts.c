@@ -64,8 +64,10 @@ static void check_routing(const shape_call *call, const type *buffer) {
 void shape_of_dispatch(shape_call *call) {
   type tokens = need_slots(call, 2);
   need_type(call, 0, &tokens);
-  call->results[0] = (type){
-      tokens.dtype, 3, {op_int(call->op, "experts"), op_int(call->op, "capacity"), last_of(&tokens)}, NULL};
+  call->results[0] =
+      (type){.dtype = tokens.dtype,
+             .rank = 3,
+             .dims = {op_int(call->op, "experts"), op_int(call->op, "capacity"), last_of(&tokens)}};
   check_routing(call, &call->results[0]);
 }
 

@@ -23,6 +23,8 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
   if (layout.cut_forward) layout.cut_forward = arena_format(a, "%s", layout.cut_forward);
   if (layout.cut_backward) layout.cut_backward = arena_format(a, "%s", layout.cut_backward);
+  if (layout.micro_batch_size < 0 || layout.sequence < 0)
+    fail(a->context, PS_ERROR_USAGE, "a micro-batch's size and sequence length cannot be negative");
   if (layout.memory_limit < 0) fail(a->context, PS_ERROR_USAGE, "the memory limit cannot be negative");
   return layout;
 }

@@ -10,6 +10,12 @@ void require_memory_limit(const ps_plan *plan) {
   for (int r = 1; r < plan->rank_count; r++)
     if (plan->ranks[r].peak_bytes > fullest->peak_bytes) fullest = &plan->ranks[r];
   int64_t limit = plan->layout.memory_limit;
+  for (int r = 0; limit && r < plan->rank_count; r++)
+    if (plan->ranks[r].peak_bytes < 0)
+      fail(plan->arena->context, PS_ERROR_INPUT,
+           "rank %d has values of unknown size, so it cannot be held to a memory limit; fill in open sizes "
+           "with --micro-batch-size and --sequence, or leave out the limit",
+           plan->ranks[r].rank);
   if (limit && fullest->peak_bytes > limit)
     fail(plan->arena->context, PS_ERROR_INPUT,
          "rank %d needs %s (%lld bytes), but the memory limit is %s; try more ranks or smaller micro-batches",

@@ -92,6 +92,9 @@ static void split_rank(arena *a, ps_plan *plan, const module *m) {
 
 ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, int rank) {
   ps_plan *plan = plan_new(parent, PLAN_OF_RANKS, layout);
+  if (plan->layout.micro_batch_size || plan->layout.sequence)
+    m = paddle_fill_sizes(plan->arena, m, &plan->layout);
+  if (is_paddle(m)) paddle_check_merge(m, plan->layout.micro_batches);
   plan->source_module = m;
   if (rank < 0 || rank >= plan->layout.pp)
     fail(parent->context, PS_ERROR_USAGE, "there is no stage %d with --pp %d; stages count from 0", rank,

@@ -38,7 +38,7 @@ typedef struct layout {
 static int add_cell(layout *l, const module *m, int v, bool persists) {
   l->cells = arena_grow(l->scratch, l->cells, (size_t)l->cell_count, sizeof *l->cells);
   l->cells[l->cell_count] =
-      (cell){.bytes = type_bytes(value_type(m, v)), .made_in = -1, .sent_in = -1, .persists = persists};
+      (cell){.bytes = type_footprint(value_type(m, v)), .made_in = -1, .sent_in = -1, .persists = persists};
   return l->cell_count++;
 }
 
@@ -60,7 +60,7 @@ static bool bind_name(layout *l, int p, const op *o, int name, int v) {
   bool is_new = named == l->cell_count;
   if (is_new) add_cell(l, m, v, takes || m->dialect->persists(m, v));
   cell *c = &l->cells[ *own = named];
-  if (c->bytes != type_bytes(value_type(m, v))) return false;
+  if (c->bytes != type_footprint(value_type(m, v))) return false;
   if (takes || (o->traits & TRAIT_PERSISTS)) return takes || c->persists;
   if (c->persists && !is_new) return false; /* it would write over a parameter or a state */
   if (c->made_in >= 0 && !are_alternatives(&l->rank->programs[p], &l->rank->programs[c->made_in]))
@@ -102,7 +102,7 @@ static bool find_cells(layout *l, int p) {
     l->cells[cell_of[v]].sent_in = p;
   }
   for (int v = 0; v < m->value_count; v++) {
-    if (type_bytes(value_type(m, v)) < 0) return false;
+    if (type_footprint(value_type(m, v)) < 0) return false;
     if (cell_of[v] == NO_CELL && m->dialect->persists(m, v)) cell_of[v] = add_cell(l, m, v, true);
     if (cell_of[v] != NO_CELL) add_user(l, &l->cells[cell_of[v]], p);
   }
@@ -163,12 +163,12 @@ static slot *place_values(layout *l, arena *lasting, int p) {
       slots[v] =
           c && c->placed
               ? c->slot
-              : (slot){NO_FRAME, base + space_take(&space, aligned_bytes(type_bytes(value_type(m, v))))};
+              : (slot){NO_FRAME, base + space_take(&space, aligned_bytes(type_footprint(value_type(m, v))))};
     }
     for (int k = 0; k < o->arg_count + o->result_count; k++) {
       int v = k < o->arg_count ? op_args(m, o)[k] : o->first_result + k - o->arg_count;
       if (v == NO_VALUE || last[v] != i) continue;
-      space_give_back(&space, slots[v].offset - base, aligned_bytes(type_bytes(value_type(m, v))));
+      space_give_back(&space, slots[v].offset - base, aligned_bytes(type_footprint(value_type(m, v))));
       last[v] = -1;
     }
   }

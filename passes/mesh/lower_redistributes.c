@@ -76,7 +76,8 @@ static void join_parts(lowering *l, op_kind collective, const type *part, int ax
   type joined = *part;
   joined.dims[axis] *= l->line.ranks;
   int64_t runs = type_extent(part, 0, axis);
-  type stacked = {part->dtype, 3, {l->line.ranks, runs, type_extent(part, axis, part->rank)}, NULL};
+  type stacked = {
+      .dtype = part->dtype, .rank = 3, .dims = {l->line.ranks, runs, type_extent(part, axis, part->rank)}};
   add_across(l, collective, runs > 1 ? &stacked : &joined);
   if (runs > 1) {
     swap_outer_axes(l);

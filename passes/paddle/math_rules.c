@@ -132,10 +132,21 @@ static int ordered(lowering *l, int sign) {
   return emit_nonzero(l, sign ? emit_map(l, OP_RELU, emit_scaled(l, gap, sign, 0)) : gap);
 }
 
+/* As f32: whether the operand is not NaN. */
+static int is_number(lowering *l, int operand) {
+  int x = tensor_operand(l, operand);
+  if (type_of(l, x)->dtype != DTYPE_F32) return emit_number(l, DTYPE_F32, 1);
+  return emit_cast(l, emit_op(l, OP_COMPARE, VALUES(x, x), SETTINGS(attr_string("relation", "eq")), NULL),
+                   DTYPE_F32);
+}
+
 static void compare(lowering *l, int sign) { give_result(l, 0, emit_cast(l, ordered(l, sign), DTYPE_BOOL)); }
 
+/* NaN is in no order, so that "not above" is not "at most". */
 static void compare_not(lowering *l, int sign) {
-  give_result(l, 0, emit_cast(l, complement(l, ordered(l, sign)), DTYPE_BOOL));
+  int holds = complement(l, ordered(l, sign));
+  if (sign) holds = emit_binary(l, OP_MUL, emit_binary(l, OP_MUL, holds, is_number(l, 0)), is_number(l, 1));
+  give_result(l, 0, emit_cast(l, holds, DTYPE_BOOL));
 }
 
 static void logic(lowering *l, int kind) {
@@ -152,7 +163,9 @@ static int takes_first(lowering *l, int first) {
 }
 
 static void choose(lowering *l, int first) {
-  int mask = takes_first(l, first), a = emit_where_positive(l, mask, tensor_operand(l, !first));
+  int mask = takes_first(l, first);
+  if (first) mask = emit_binary(l, OP_ADD, mask, complement(l, is_number(l, 0))); /* an extreme keeps a NaN */
+  int a = emit_where_positive(l, mask, tensor_operand(l, !first));
   int others = complement(l, mask);
   give_result(l, 0, emit_binary(l, OP_ADD, a, emit_where_positive(l, others, tensor_operand(l, !first + 1))));
 }

@@ -1,4 +1,6 @@
 /* Gives every op a role. */
+#include <string.h>
+
 #include "passes/split/roles.h"
 
 #include "ir/paddle/dialect.h"
@@ -30,7 +32,7 @@ static role role_from_args(const module *m, const op *o, const role *roles, buff
 }
 
 /* An op is no earlier than what it uses; a receive waits for the earliest of its users. */
-static void infer(arena *a, const module *m, role *roles) {
+static void infer(arena *a, const module *m, int seed, role *roles) {
   int *earliest_user = arena_ints(a, (size_t)m->op_count, ROLE_UNSET);
   buffers b = {arena_ints(a, (size_t)m->value_count, 0),
                arena_alloc(a, (size_t)m->value_count, sizeof(role))};
@@ -38,7 +40,7 @@ static void infer(arena *a, const module *m, role *roles) {
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
     const int *args = op_args(m, o);
-    roles[i] = role_from_args(m, o, roles, b);
+    roles[i] = i == seed ? ROLE_BACKWARD : role_from_args(m, o, roles, b);
     if (is_paddle(m) && paddle_works_in_place(o) && args[0] != NO_VALUE) {
       b.writer[b.of_value[args[0]]] = roles[i];
       if (o->result_count) b.of_value[o->first_result] = b.of_value[args[0]];
@@ -52,6 +54,33 @@ static void infer(arena *a, const module *m, role *roles) {
     if (m->ops[i].traits & TRAIT_RECEIVES) roles[i] = later_of(roles[i], earliest_user[i]);
 }
 
+static bool updates_without_backward(const module *m, const role *roles) {
+  bool updates = false;
+  for (int i = 0; i < m->op_count; i++) {
+    if (roles[i] == ROLE_BACKWARD) return false;
+    updates |= (m->ops[i].traits & TRAIT_OPTIMIZER) != 0;
+  }
+  return updates;
+}
+
+/* A backward pass that is spelled in primitive ops has no gradient op to tell it by. It starts from ones like
+ * the loss, which must be the only op of its kind. */
+static int find_seed(const module *m) {
+  int seed = NO_OP, count = 0;
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    if (strcmp(o->name, "pd_op.full_like") != 0 || !o->result_count) continue;
+    if (type_count(result_type(m, o, 0)) == 1 && dtype_is_float(result_type(m, o, 0)->dtype))
+      seed = i, count++;
+  }
+  if (count != 1)
+    fail_at(
+        module_context(m), (location){.source = m->source},
+        "this program updates parameters, but has no roles and no gradient ops to tell its backward pass by; "
+        "set op_role on its ops, or split it before it is decomposed");
+  return seed;
+}
+
 /* A run of unset ops takes the role of the next op that has one; at the end, of the last. */
 role *find_roles(arena *a, const module *m) {
   role *roles = arena_alloc(a, (size_t)m->op_count, sizeof *roles);
@@ -59,7 +88,9 @@ role *find_roles(arena *a, const module *m) {
   for (int i = m->op_count - 1; i >= 0 && next == ROLE_UNSET; i--) next = m->ops[i].role;
   for (int i = m->op_count - 1; i >= 0; i--)
     roles[i] = next = m->ops[i].role == ROLE_UNSET ? next : m->ops[i].role;
-  if (next == ROLE_UNSET) infer(a, m, roles);
+  if (next != ROLE_UNSET) return roles;
+  infer(a, m, NO_OP, roles);
+  if (is_paddle(m) && updates_without_backward(m, roles)) infer(a, m, find_seed(m), roles);
   return roles;
 }
 

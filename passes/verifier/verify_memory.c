@@ -31,7 +31,7 @@ static bool in_scratch(const memory_check *c, slot s, int64_t bytes) {
 /* Checks the slot's bounds, and gives it an address that is the same for every micro-batch. */
 static lifetime locate(const memory_check *c, const module *m, int v, slot s) {
   const memory_map *map = c->map;
-  int64_t bytes = type_bytes(value_type(m, v));
+  int64_t bytes = type_footprint(value_type(m, v));
   int64_t end = s.frame != NO_FRAME       ? map->frame_bytes[s.frame]
                 : in_scratch(c, s, bytes) ? map->persistent_bytes + map->scratch_bytes
                                           : map->persistent_bytes;

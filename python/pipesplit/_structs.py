@@ -52,6 +52,10 @@ class Layout(Structure):
         ("tp", c_int),
         ("shard_optimizer", c_bool),
         ("recompute", c_bool),
+        ("cut_forward", c_char_p),
+        ("cut_backward", c_char_p),
+        ("micro_batch_size", c_int),
+        ("sequence", c_int),
     ]
 
 

@@ -169,6 +169,8 @@ def split(
     shard_optimizer: bool = False,
     recompute: bool = False,
     stage: int | None = None,
+    micro_batch_size: int | None = None,
+    sequence: int | None = None,
 ) -> Plan:
     """Compiles a program, or the file that holds one, into a verified plan, as `pipesplit split` does."""
     context = Context()
@@ -186,6 +188,8 @@ def split(
         tp=tp,
         shard_optimizer=shard_optimizer,
         recompute=recompute,
+        micro_batch_size=micro_batch_size,
+        sequence=sequence,
     ) as layout:
         if stage is None:
             return _make_plan(context, "ps_plan_compile", module, layout, program=kept)

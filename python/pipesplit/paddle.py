@@ -1,8 +1,8 @@
 """pipesplit in place of Paddle's pipeline passes.
 
 Importing this module registers a pass `pipesplit_NAME` beside each `pipeline_scheduler_NAME`, with the same
-attributes and the same result. It needs Paddle, and the `pipesplit` program: on the path, or named by the
-environment variable PIPESPLIT_PROGRAM.
+attributes and the same result. It needs Paddle, and runs the package's own `pipesplit` program unless the
+environment variable PIPESPLIT_PROGRAM names another.
 
 Paddle's JSON drops what pipelines need and Paddle cannot load text. So the program goes to pipesplit as
 printed text, and the sub-programs are rebuilt here from the original's ops.
@@ -27,6 +27,8 @@ from paddle.base.libpaddle import pir
 from paddle.distributed.passes.pass_base import PassBase, register_pass
 from paddle.distributed.passes.pass_utils import set_skip_gc_vars
 
+from ._library import native_file
+
 __all__ = ["SCHEDULES", "PipesplitError", "apply_pass", "rebuild", "replace_paddle_passes", "split"]
 
 SCHEDULES = ("1F1B", "FThenB", "Eager1F1B", "VPP", "ZBH1", "ZBVPP")
@@ -45,10 +47,14 @@ class PipesplitError(RuntimeError):
 
 
 def _find_program() -> str:
-    found = os.environ.get("PIPESPLIT_PROGRAM") or shutil.which("pipesplit")
-    if not found:
-        raise PipesplitError("the pipesplit program is not on the path; set PIPESPLIT_PROGRAM to it")
-    return found
+    if named := os.environ.get("PIPESPLIT_PROGRAM"):
+        return named
+    try:
+        return str(native_file("bin", "pipesplit"))
+    except ImportError as missing:
+        if found := shutil.which("pipesplit"):
+            return found
+        raise PipesplitError(f"{missing}, or set PIPESPLIT_PROGRAM") from None
 
 
 def _flags(schedule: str, attrs: Mapping[str, Any]) -> list[str]:

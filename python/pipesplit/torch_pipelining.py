@@ -2,12 +2,33 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch.distributed.pipelining import schedules
 
 from . import compiler
+
+
+@dataclass
+class _PutOff:
+    arguments: dict[str, Any]
+
+
+def _keep_backward_whole_without_input_gradients(stage: Any) -> None:
+    """torch finds a stage's weight gradients on the way to those of its inputs, so after a frozen stage its
+    split backward finds none. There, the whole pass runs as the second half."""
+    backward = stage.backward_maybe_with_nosync
+
+    def guarded(kind: str, arguments: dict[str, Any], last_backward: bool = False) -> Any:
+        if kind == "input" and not any(getattr(x, "requires_grad", False) for x in arguments["input_values"]):
+            return (None,) * len(arguments["input_values"]), _PutOff(dict(arguments))
+        if kind == "weight" and isinstance(arguments["param_groups"], _PutOff):
+            kind, arguments = "full", arguments["param_groups"].arguments
+        return backward(kind, arguments, last_backward=last_backward)
+
+    stage.backward_maybe_with_nosync = guarded
 
 
 def torch_schedule(
@@ -42,6 +63,8 @@ def torch_schedule(
             "plan with pipesplit.schedule, build each rank's stages from plan.stages, and pass the plan as "
             "`schedule`"
         )
+    for stage in local:
+        _keep_backward_whole_without_input_gradients(stage)
     runtime = schedules._PipelineScheduleRuntime(local, n_microbatches, loss_fn=loss_fn, **torch_options)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "schedule.csv"

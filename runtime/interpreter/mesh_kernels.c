@@ -101,8 +101,8 @@ typedef struct row_copy {
 
 static kernel prepare_on_rows(row_copy copy, op header, int64_t from_width, int64_t to_width) {
   module *m = module_new(copy.device->arena, &native_dialect, NULL);
-  type from = {copy.element, 2, {copy.rows, from_width}, NULL},
-       to = {copy.element, 2, {copy.rows, to_width}, NULL};
+  type from = {.dtype = copy.element, .rank = 2, .dims = {copy.rows, from_width}},
+       to = {.dtype = copy.element, .rank = 2, .dims = {copy.rows, to_width}};
   op_set_attr(m->store, &header, attr_int("axis", 1));
   int x = build_value(m, op_blank(OP_INPUT), NULL, 0, "x", &from);
   int y = build_value(m, header, VALUES(x), "y", &to);

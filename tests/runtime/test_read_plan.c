@@ -6,7 +6,7 @@
 
 enum { RANKS = 6, ROWS = 7, COLUMNS = 5, ELEMENTS = ROWS * COLUMNS };
 
-static const type matrix = {DTYPE_F32, 2, {ROWS, COLUMNS}, NULL};
+static const type matrix = {.dtype = DTYPE_F32, .rank = 2, .dims = {ROWS, COLUMNS}};
 
 static int draw(uint64_t *counter, int below) {
   return (int)(philox(2, (*counter)++, 0).words[0] % (unsigned)below);

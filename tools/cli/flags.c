@@ -169,6 +169,9 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--split-backward", NULL, FLAG_SWITCH, &l->split_backward, "Paddle's option for vpp, with --stage"},
       {"--costs", "FILE", FLAG_TEXT, &l->costs,
        "JSON: from profile; or, for schedule, each stage's times and memory"},
+      {"--micro-batch-size", "N", FLAG_COUNT, &l->micro_batch_size,
+       "the rows of inputs that leave them open"},
+      {"--sequence", "T", FLAG_COUNT, &l->sequence, "the size of their other open axes"},
       {"--recompute", NULL, FLAG_SWITCH, &l->recompute, "remake activations in backward, to save memory"},
       {0},
   };
