@@ -23,7 +23,8 @@ def _keep_backward_whole_without_input_gradients(stage: Any) -> None:
 
     def guarded(kind: str, arguments: dict[str, Any], last_backward: bool = False) -> Any:
         if kind == "input" and not any(getattr(x, "requires_grad", False) for x in arguments["input_values"]):
-            return (None,) * len(arguments["input_values"]), _PutOff(dict(arguments))
+            gradients = arguments["output_grads"] or [None] * len(arguments["stage_output"])  # for a loss
+            return (None,) * len(arguments["input_values"]), _PutOff(arguments | {"output_grads": gradients})
         if kind == "weight" and isinstance(arguments["param_groups"], _PutOff):
             kind, arguments = "full", arguments["param_groups"].arguments
         return backward(kind, arguments, last_backward=last_backward)
