@@ -150,3 +150,17 @@ def test_a_size_hint_moves_the_cut(cli):
 
     # Rank 0 holds two micro-batches, so three such layers would take 6 MB.
     assert (ops_on_first_rank(""), ops_on_first_rank(", ps.bytes = 1000000")) == (3, 2)
+
+
+def test_without_a_limit_auto_spends_no_memory_on_a_tiny_gain(cli):
+    layers = "".join(f"%w{i} = param : f32[64, 64]\n%h{i + 1} = linear(%h{i}, %w{i})\n" for i in range(6))
+    cli.write(
+        "p.pir",
+        f'%h0 = input : f32[512, 64]\n{layers}%l = mean(%h6)\nminimize(%l) {{optimizer = "sgd", lr = 1}}\n',
+    )
+    line = ["split", "p.pir", "--pp", 3, "--micro-batches", 400, "--schedule"]
+    plans = [cli.json(*line, *rest) for rest in (["auto"], ["auto", "--memory-limit", "1TB"], ["1f1b"])]
+    times = [plan["predicted"]["makespan"] for plan in plans]
+    peaks = [max(rank["peak_bytes"] for rank in plan["ranks"]) for plan in plans]
+    assert times[0] <= 1.005 * min(times)
+    assert peaks[0] <= 3 * peaks[2]

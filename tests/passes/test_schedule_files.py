@@ -78,3 +78,11 @@ def test_the_file_must_suit_the_layout(cli):
     path = cli.write("s.csv", CLEAN)
     assert "is for --pp 2 --micro-batches 2" in cli.refuses("schedule", *layout(path, 2, 4))
     assert "has 2 stages on 2 ranks" in cli.refuses("schedule", *layout(path, 2, 2, 2))
+
+
+def test_torchs_waits_are_passed_over(cli):
+    cli.write("waits.csv", "0F0,0SEND_F0,0B0,0WAIT_SEND_F0,0WAIT_REDUCE_GRAD\n1F0,1B0,1WAIT_SEND_B0\n")
+    assert cli("schedule", "--schedule", "waits.csv", "--format", "torch-csv").stdout.split() == [
+        "0F0,0B0",
+        "1F0,1B0",
+    ]
