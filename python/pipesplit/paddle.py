@@ -27,8 +27,6 @@ from paddle.base.libpaddle import pir
 from paddle.distributed.passes.pass_base import PassBase, register_pass
 from paddle.distributed.passes.pass_utils import set_skip_gc_vars
 
-from ._library import native_file
-
 __all__ = ["SCHEDULES", "PipesplitError", "apply_pass", "rebuild", "replace_paddle_passes", "split"]
 
 SCHEDULES = ("1F1B", "FThenB", "Eager1F1B", "VPP", "ZBH1", "ZBVPP")
@@ -47,14 +45,11 @@ class PipesplitError(RuntimeError):
 
 
 def _find_program() -> str:
-    if named := os.environ.get("PIPESPLIT_PROGRAM"):
-        return named
-    try:
-        return str(native_file("bin", "pipesplit"))
-    except ImportError as missing:
-        if found := shutil.which("pipesplit"):
-            return found
-        raise PipesplitError(f"{missing}, or set PIPESPLIT_PROGRAM") from None
+    folders = os.pathsep.join([str(Path(__file__).parent / "native" / "bin"), *os.get_exec_path()])
+    found = os.environ.get("PIPESPLIT_PROGRAM") or shutil.which("pipesplit", path=folders)
+    if not found:
+        raise PipesplitError("the pipesplit program is not on the path; set PIPESPLIT_PROGRAM to it")
+    return found
 
 
 def _flags(schedule: str, attrs: Mapping[str, Any]) -> list[str]:

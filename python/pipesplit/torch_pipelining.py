@@ -1,8 +1,8 @@
 """Our schedules in torch.distributed.pipelining."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,19 @@ from torch.distributed.pipelining import schedules
 from . import compiler
 
 
-@dataclass
-class _PutOff:
-    arguments: dict[str, Any]
-
-
-def _keep_backward_whole_without_input_gradients(stage: Any) -> None:
+def _keep_backward_whole_without_input_gradients(stage: Any, micro_batches: int) -> None:
     """torch finds a stage's weight gradients on the way to those of its inputs, so after a frozen stage its
-    split backward finds none. There, the whole pass runs as the second half."""
-    backward = stage.backward_maybe_with_nosync
+    split backward finds none. There, the whole pass runs as the first half, and leaves nothing to the second."""
+    backward, nothing, passes = stage.backward_maybe_with_nosync, object(), itertools.count(1)
 
     def guarded(kind: str, arguments: dict[str, Any], last_backward: bool = False) -> Any:
-        if kind == "input" and not any(getattr(x, "requires_grad", False) for x in arguments["input_values"]):
-            gradients = arguments["output_grads"] or [None] * len(arguments["stage_output"])  # for a loss
-            return (None,) * len(arguments["input_values"]), _PutOff(arguments | {"output_grads": gradients})
-        if kind == "weight" and isinstance(arguments["param_groups"], _PutOff):
-            kind, arguments = "full", arguments["param_groups"].arguments
-        return backward(kind, arguments, last_backward=last_backward)
+        if kind == "weight" and arguments["param_groups"] is nothing:
+            return None, None
+        if kind != "input" or any(getattr(x, "requires_grad", False) for x in arguments["input_values"]):
+            return backward(kind, arguments, last_backward=last_backward)
+        gradients = arguments["output_grads"] or [None] * len(arguments["stage_output"])  # for a loss
+        is_last = next(passes) % micro_batches == 0  # when DDP sums over its replicas
+        return backward("full", arguments | {"output_grads": gradients}, last_backward=is_last)[0], nothing
 
     stage.backward_maybe_with_nosync = guarded
 
@@ -65,7 +61,7 @@ def torch_schedule(
             "`schedule`"
         )
     for stage in local:
-        _keep_backward_whole_without_input_gradients(stage)
+        _keep_backward_whole_without_input_gradients(stage, n_microbatches)
     runtime = schedules._PipelineScheduleRuntime(local, n_microbatches, loss_fn=loss_fn, **torch_options)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "schedule.csv"

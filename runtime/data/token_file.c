@@ -118,7 +118,7 @@ static void read_headerless(const token_reader *r, const encoding *given) {
   refuse_other_formats(r);
   if (!given && (has_ending(r->file->name, ".bin") || holds_nul(r)))
     refuse(r,
-           "does not look like UTF-8 text, and has no header to say what its ids are; give --token-type u16, "
+           "does not look like text, and has no header to say what its ids are; give --token-type u16, "
            "u32 or bytes");
   r->tokens->encoding = given ? given : encoding_of(DTYPE_U8);
   if (r->file->size % (r->tokens->encoding->bits / 8))

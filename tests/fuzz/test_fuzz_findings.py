@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 from checkpoint_support import FIXTURES
+from harness import cap_memory
 from safetensors.numpy import load_file
-from test_limits import cap_memory
 
 TENSOR = "tensor<2xf32>"
 

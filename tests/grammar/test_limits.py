@@ -10,16 +10,11 @@ import subprocess
 
 import pytest
 from checkpoint_support import FIXTURES, MODEL
-from harness import ROOT, SANITIZED
+from harness import ROOT, SANITIZED, cap_memory
 
 GPT = ROOT / "examples" / "gpt.pir"
 X = "%x = input : f32[2]\n"
 needs_cap = pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot run under a memory cap")
-
-
-def cap_memory():
-    if not SANITIZED:
-        resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
 
 @pytest.fixture
@@ -77,7 +72,8 @@ def test_an_endless_pipe_of_text(refuses, command):
 
 @pytest.mark.parametrize("flag", ["--tokens", "--data", "--weights"])
 def test_an_endless_pipe_of_tensors(refuses, flag):
-    assert "past the limit of 256 MiB" in endless(refuses, "more", "run", GPT, flag)
+    more = ["--data", "random"] if flag == "--weights" else []
+    assert "past the limit of 256 MiB" in endless(refuses, "more", "run", GPT, *more, flag)
 
 
 def test_ops(cli, refuses):
@@ -264,4 +260,4 @@ def test_messages_of_per_rank_plans(cli, refuses):
 
 def test_the_header_of_safetensors(cli, refuses):
     weights = sparse(cli, "w", struct.pack("<Q", 10**8 + 1) + b"{", 2 * 10**8)
-    assert "limit of 100 MB" in refuses("run", GPT, "--weights", weights)
+    assert "limit of 100 MB" in refuses("run", GPT, "--data", "random", "--weights", weights)

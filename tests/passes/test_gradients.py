@@ -200,7 +200,7 @@ def test_an_opaque_op_gets_an_opaque_gradient(cli):
 
 def test_every_rule_is_checked_somewhere():
     sources = "".join(path.read_text() for path in (ROOT / "passes").glob("**/gradient_rules*.c"))
-    files = [*(ROOT / "tests").glob("**/*gradients*.py"), ROOT / "tests" / "test_mesh_runs.py"]
+    files = [*(ROOT / "tests").glob("**/*gradients*.py"), ROOT / "tests" / "runtime" / "test_mesh_runs.py"]
     tests = "".join(path.read_text() for path in files)
     # Only sharding makes these, and the tests of meshes compare what it trains with one rank's result.
     generated = {"own_rows", "redistribute", "pack_shard", "unpack_shard"}

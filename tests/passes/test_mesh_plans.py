@@ -6,8 +6,7 @@ import re
 import runpy
 
 import pytest
-from harness import ROOT
-from test_same_bits import CHUNKS
+from harness import CHUNKS, ROOT
 
 GPT, MOE = ROOT / "examples" / "gpt.pir", ROOT / "examples" / "moe.pir"
 MESH = ["--pp", 2, "--dp", 2, "--tp", 2, "--micro-batches", 4]

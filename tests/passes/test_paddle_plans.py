@@ -336,7 +336,7 @@ def test_gradients_that_nothing_accumulates(cli):
             "split", cli.write("merged", merged[1]), "--stage", 1, "--pp", 2, "--micro-batches", 2
         ).stderr
     )
-    plans = split_all(cli, [merged[0], path.read_text()])
+    plans = split_all(cli, [merged[0], path.read_text()], micro_batches=2)
     assert "rank 1: opt takes the gradient" in cli.refuses("run", *plans, "--data", "random")
 
 

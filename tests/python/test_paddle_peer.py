@@ -195,3 +195,12 @@ def test_the_recorded_answers_are_still_paddles():
     case = json.loads((ROOT / "tests" / "paddle" / "split_chunks.json").read_text())
     rank = programs.build(programs.mlp, 2, 0, 2)
     assert_same_answer(answer_of(plan_of(rank, "pipeline_scheduler_VPP", case["attrs"])), case["answer"])
+
+
+def test_the_adapter_finds_the_packages_own_program(adapter, tmp_path, monkeypatch):
+    bundled = tmp_path / "native" / "bin" / "pipesplit"
+    bundled.parent.mkdir(parents=True)
+    bundled.symlink_to(PROGRAM)
+    monkeypatch.delenv("PIPESPLIT_PROGRAM")
+    monkeypatch.setattr(adapter, "__file__", str(tmp_path / "paddle.py"))
+    assert adapter._find_program() == str(bundled)

@@ -4,9 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from harness import shared_files
+from harness import CHUNKS, shared_files
 from safetensors.numpy import load_file
-from test_same_bits import CHUNKS
 
 TOLERANCE = 1e-5
 

@@ -159,7 +159,7 @@ def test_sigterm_saves_and_exits(cli):
         step = json.loads((lines + process.stdout.readlines())[-1])["step"]
         assert f"stopped after step {step} " in process.stderr.read()
     assert (
-        process.returncode == 0
+        process.returncode == 1  # --save was not written
         and steps_on(cli.folder / "c") == [str(step)]
         and os.listdir(cli.folder) == ["c"]
     )

@@ -96,7 +96,9 @@ def test_missing_sources(cli, run):
     assert "uses no %tokens" in cli.refuses(*run[:2], "--tokens", "p.pir")
     for flag in ("--data", "--weights", "--tokens"):
         assert "cannot read absent" in cli.refuses(*run, flag, "absent")
-    assert "add output(...)" in cli.refuses("run", cli.write("q.pir", LINEAR), "--output", "o")
+    assert "add output(...)" in cli.refuses(
+        "run", cli.write("q.pir", LINEAR), "--data", "random", "--output", "o"
+    )
 
 
 @pytest.mark.parametrize("flag", ["--save", "--output", "--trace", "--checkpoint"])

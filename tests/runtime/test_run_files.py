@@ -137,7 +137,7 @@ def test_rows_wrap_round_inside_a_micro_batch(cli):
     seen = outputs(cli, program, "--data", cli.write("d", save(data)), "--micro-batches", 2, "--steps", 3)
     np.testing.assert_array_equal(seen["x"], DATA["x"][np.arange(42) % 5])
     np.testing.assert_array_equal(seen["mask"], np.tile(data["mask"], (6, 1)))
-    seen = outputs(cli, echo(scalar="i64[]"), "--data", "d", "--micro-batches", 7)
+    seen = outputs(cli, echo(scalar="i64[]"), "--data", "d", "--micro-batches", 7, "--steps", 1)
     assert seen["scalar"].tolist() == [1, 2, 3, 4, 5, 1, 2] and seen["scalar"].dtype == np.int64
 
 
@@ -147,12 +147,12 @@ def test_outputs_of_several_ranks(cli):
     seen = outputs(cli, program, *files, "--pp", 2, "--micro-batches", 3, "--steps", 2)
     hidden = DATA["x"][np.arange(12) % 5] @ WEIGHTS["w1"].T
     np.testing.assert_equal(seen, {"h": hidden, "out": hidden @ WEIGHTS["w2"].T})
-    assert cli.losses("p.pir", *files) == [None]
+    assert cli.losses("p.pir", *files, "--steps", 1) == [None]
 
 
 @pytest.mark.parametrize("kind", ["text", "pipe", "u1", "u2", "i4", "i8", "matrix", "version 2"])
 def test_tokens_and_their_labels(cli, kind):
-    text = b"\xef\xbb\xbfa line\r\n\0\xff and more."
+    text = b"\xef\xbb\xbfa line\r\n\1\xff and more."
     ids = np.frombuffer(text, np.uint8)
     cli.write("p.pir", ECHO_TOKENS.replace("VOCABULARY", "256"))
     with open(cli.folder / "t", "wb") as file:

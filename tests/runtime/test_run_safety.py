@@ -49,7 +49,7 @@ def test_saving_onto_the_weights_drops_no_tensor(cli):
     save_file(W, path)
     cli(*RUN, "--weights", path, "--save", path)
     save_file(W | {"head": np.ones(2, "f4")}, path)
-    assert "head" in cli.refuses(*RUN, "--weights", path, "--save", path, status=2)
+    assert "head" in cli.refuses(*RUN, "--weights", path, "--save", path)
 
 
 def test_standard_output_is_appended_to(cli):
@@ -63,7 +63,7 @@ def test_standard_output_is_appended_to(cli):
 
 
 def test_training_outlasts_its_trace(cli):
-    done = cli(*RUN, "--steps", 2000, "--trace", "/dev/full", "--save", "out.safetensors")
+    done = cli(*RUN, "--steps", 2000, "--trace", "/dev/full", "--save", "out.safetensors", status=1)
     assert "warning" in done.stderr and (cli.folder / "out.safetensors").exists()
 
 

@@ -7,8 +7,7 @@ from harness import THOROUGH
 from random_programs import random_program
 
 SEEDS = range(300 if THOROUGH else 16)
-CHUNKS = {"1f1b": 1, "fthenb": 1, "eager1f1b": 1, "zbh1": 1, "zbh2": 1}
-CHUNKS |= {"interleaved": 2, "looped-bfs": 2, "zbvpp": 2, "zbv": 2, "dualpipev": 2}
+from harness import CHUNKS
 
 
 def outcome(cli, *arguments):

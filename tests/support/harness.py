@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 from pathlib import Path
 
@@ -11,8 +12,16 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PIPESPLIT_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "pipesplit"
 SHARED = Path(os.environ.get("PIPESPLIT_SHARED", ROOT.parent / "shared"))
+#: The stages that a rank has under each named schedule.
+CHUNKS = {"1f1b": 1, "fthenb": 1, "eager1f1b": 1, "zbh1": 1, "zbh2": 1}
+CHUNKS |= {"interleaved": 2, "looped-bfs": 2, "zbvpp": 2, "zbv": 2, "dualpipev": 2}
 THOROUGH = bool(os.environ.get("PIPESPLIT_THOROUGH"))
 SANITIZED = "PIPESPLIT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+
+
+def cap_memory():
+    if not SANITIZED:
+        resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
 
 def shared(name):

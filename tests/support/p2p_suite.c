@@ -194,6 +194,9 @@ static void check_mode(const launched_rank *self, const suite_memory *memory, ps
   check_timers(&p);
   ps_p2p_free(inputs[0]);
   if (!p.options.dynamic_shape) check_cache(&p, outputs[0]);
+  outputs[0]->tensors[0].dims[1] = 1;
+  if (p.next >= 0)
+    rank_refused(self, ps_p2p_recv_backward(p.p2p, outputs[0]), PS_ERROR_USAGE, "a gradient has the shape");
   ps_p2p_destroy(p.p2p);
   RANK_CHECK(self, p.live == 0);
 }
