@@ -13,7 +13,7 @@ from . import compiler
 
 def _keep_backward_whole_without_input_gradients(stage: Any, micro_batches: int) -> None:
     """torch finds a stage's weight gradients on the way to those of its inputs, so after a frozen stage its
-    split backward finds none. There, the whole pass runs as the first half, and leaves nothing to the second."""
+    split backward finds none. There, the whole pass runs as the first half."""
     backward, nothing, passes = stage.backward_maybe_with_nosync, object(), itertools.count(1)
 
     def guarded(kind: str, arguments: dict[str, Any], last_backward: bool = False) -> Any:

@@ -3,11 +3,10 @@
 import random
 
 import pytest
-from harness import THOROUGH
+from harness import CHUNKS, THOROUGH
 from random_programs import random_program
 
 SEEDS = range(300 if THOROUGH else 16)
-from harness import CHUNKS
 
 
 def outcome(cli, *arguments):
