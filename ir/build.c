@@ -107,7 +107,7 @@ int build_op(module *m, const op_draft *draft) {
   check_attrs(&call);
   for (int i = 0; (o->traits & TRAIT_UPDATES) && i < call.arg_count; i += i ? 1 : 4)
     check_written(&call, draft->args[i]);
-  if (info->shape_rule) info->shape_rule(&call);
+  if (info->infer) info->infer(&call);
   if (accumulates) settle_type(m, &call, 0);
   module_add_op(m, o, draft->args, draft->arg_count);
   int first = m->value_count;

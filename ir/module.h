@@ -113,6 +113,10 @@ module *copy_module(arena *store, const module *m);
 /* Sets an attribute, on a copy of the op's list. */
 void op_set_attr(arena *store, op *o, attr added);
 
+static inline op op_with(const module *m, op header, attr added) {
+  op_set_attr(m->store, &header, added);
+  return header;
+}
 /* NULL where the op does not state it. */
 const attr *op_attr(const op *o, const char *key);
 /* These give the op table's default where the op does not state one. */

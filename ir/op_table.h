@@ -1,114 +1,13 @@
-/* Every op, declared once. The table drives the parser, the checker and the passes. */
+/* What defines an op. Its one record drives the parser, the checker and the passes. */
 #ifndef IR_OP_TABLE_H
 #define IR_OP_TABLE_H
 
 #include "ir/attr.h"
 
 typedef enum op_kind {
-  OP_OPAQUE, /* any name with a dot, and every op of another dialect */
-
-  /* What users write: docs/program-text.md. */
-  OP_INPUT,
-  OP_CONSTANT,
-  OP_PARAM,
-  OP_LINEAR,
-  OP_MATMUL,
-  OP_ADD,
-  OP_SUB,
-  OP_MUL,
-  OP_DIV,
-  OP_SCALE,
-  OP_RELU,
-  OP_SILU,
-  OP_TANH,
-  OP_GELU,
-  OP_SIGMOID,
-  OP_EXP,
-  OP_LOG,
-  OP_ERF,
-  OP_POW,
-  OP_COMPARE,
-  OP_MASKED_FILL,
-  OP_SOFTMAX,
-  OP_LAYER_NORM,
-  OP_RMS_NORM,
-  OP_EMBEDDING,
-  OP_ATTENTION,
-  OP_RESHAPE,
-  OP_TRANSPOSE,
-  OP_SLICE,
-  OP_CONCAT,
-  OP_SUM,
-  OP_MEAN,
-  OP_CAST,
-  OP_STOP_GRADIENT,
-  OP_DROPOUT, /* its random stream is named by `key`, else by its result */
-  OP_CROSS_ENTROPY,
-  OP_MINIMIZE,
-  OP_OUTPUT,
-  OP_SEND,
-  OP_RECV,
-  OP_RESHARD,
-  OP_DIST_RESHAPE,
-  OP_ROUTE,
-  OP_DISPATCH,
-  OP_COMBINE,
-
-  /* Gradients. `dy` is the gradient of the forward result `y`; `: T` marks a type that must be given. */
-  OP_BROADCAST,              /* (x) : T            x repeated to T's shape */
-  OP_SUM_TO,                 /* (x) : T            x summed over the axes that broadcasting T would add */
-  OP_PAD,                    /* (x) : T            zeros, with x at `start` along `axis` */
-  OP_LINEAR_GRAD,            /* (dy, w) -> dx */
-  OP_LINEAR_GRAD_WEIGHT,     /* (dy, x) -> dw */
-  OP_RELU_GRAD,              /* (dy, y) -> dx */
-  OP_SILU_GRAD,              /* (dy, x) -> dx */
-  OP_TANH_GRAD,              /* (dy, y) -> dx */
-  OP_GELU_GRAD,              /* (dy, x) -> dx */
-  OP_SOFTMAX_GRAD,           /* (dy, y) -> dx */
-  OP_LAYER_NORM_GRAD,        /* (dy, x, w) -> dx */
-  OP_LAYER_NORM_GRAD_WEIGHT, /* (dy, x) -> dw */
-  OP_RMS_NORM_GRAD,          /* (dy, x, w) -> dx */
-  OP_RMS_NORM_GRAD_WEIGHT,   /* (dy, x) -> dw */
-  OP_EMBEDDING_GRAD,         /* (dy, ids) : T      the table's gradient */
-  OP_ATTENTION_GRAD,         /* (dy, q, k, v) -> dq, dk, dv */
-  OP_CROSS_ENTROPY_GRAD,     /* (dtotal, logits, labels) -> dlogits */
-  OP_ROUTE_GRAD,             /* (dgates, slots) : T  the scores' gradient */
-  OP_COMBINE_GRAD_GATES,     /* (buffer, slots, dy) -> dgates */
-
-  /* For lowering Paddle's ops. They have no gradient rules. */
-  OP_SQRT,
-
-  /* Once a step. */
-  OP_STATE,          /* : T                  zero at first, and kept from step to step */
-  OP_TALLY,          /* (total, count) -> f64[2], the two side by side */
-  OP_REPORT,         /* (tally...)           the step's loss: the sum of each total / count, or 0 */
-  OP_SQUARE_SUM,     /* (x) -> f64[1] */
-  OP_GRADIENT_SCALE, /* (tally[, squares]) -> f32[]: s = 1 / count, or 0; times, with `clip_norm`,
-                        min(1, clip_norm / (s * sqrt(the squares, summed in `order`) + 1e-6)) */
-  OP_LEARNING_RATE,  /* -> f64[]             for this step */
-  OP_SGD,            /* (w, gradient, scale, rate[, velocity]), in place, on gradient * scale */
-  OP_ADAMW,          /* (w, gradient, scale, rate, mean, variance), likewise */
-  OP_ASSIGN,         /* (w, x)               copies x into w */
-
-  /* Across the `ranks` processes along the mesh axis `over`: ir/mesh_ops.h. A part is one of `ranks`
-   * equal stretches of a buffer. Those from all_reduce to sum_replicas are the collectives. */
-  OP_REDISTRIBUTE,   /* (x) : T              from one spread to another; lowered to the rest */
-  OP_ALL_REDUCE,     /* (x)                  the ranks' sum */
-  OP_ALL_GATHER,     /* (x) : T              part r is rank r's x */
-  OP_REDUCE_SCATTER, /* (x) : T              this rank's part of the ranks' sum */
-  OP_ALL_TO_ALL,     /* (x) : T              part r is this rank's part of rank r's x */
-  OP_SUM_REPLICAS,   /* (state)              starts an all-reduce in place; with `scatter`, of its own part */
-  OP_OWN_PART,       /* (x) : T              this rank's part of each of x's `runs` stretches */
-  OP_FIRST_ONLY,     /* (x)                  x on the first rank, and zeros on the others */
-  OP_PACK_SHARD,     /* (x)                  a shard of `size` along `axis` without its padding, then zeros */
-  OP_UNPACK_SHARD,   /* (x)                  the reverse, with zeros for padding */
-  OP_OWN_ROWS,       /* (table, ids)         embedding in a shard of `size` rows; zeros for the others' ids */
-  OP_OWN_ROWS_GRAD,  /* (dy, ids) : T        that shard's gradient */
-
-  /* Between sub-programs. */
-  OP_KEEP, /* (x) {name}            leaves x for later jobs */
-  OP_TAKE, /* {name} : T            what an earlier job kept, or a parameter or state of that name */
-
+#define OP(kind) OP_##kind,
+#include "ir/op_list.inc"
+#undef OP
   OP_KIND_COUNT
 } op_kind;
 
@@ -142,16 +41,48 @@ typedef struct attr_spec {
   const char *choices; /* of a string, between bars, the default first; NULL allows any */
 } attr_spec;
 
+struct backward_pass;
+struct decomposition;
+struct op;
+struct ps_module;
 struct shape_call;
+struct shard_site;
+
+typedef struct sharding_rule {
+  /* Of an axis of argument `tensor`, or of THE_RESULT. NULL for an op that needs its arguments whole. */
+  int64_t (*label)(const struct shard_site *site, int tensor, int axis);
+  /* Adds the local op, and returns its result. NULL where that is the op as it stands. */
+  int (*emit)(struct shard_site *site);
+  unsigned traits;
+} sharding_rule;
+
+/* The kinds of kernel that every device compiles from one source: runtime/device/portable.h. */
+typedef enum portable_kind {
+  NOT_PORTABLE,
+  PORTABLE_FORMULA,    /* on floats of one shape */
+  PORTABLE_BY_ELEMENT, /* on operands that broadcast to its result */
+  PORTABLE_BY_LINE,    /* on operands that differ only along its `axis` */
+  PORTABLE_BY_INDEX,   /* likewise; its second argument holds places along its first */
+} portable_kind;
 
 enum { ANY_COUNT = -1 };
 
+/* Any rule may be NULL. */
 typedef struct op_info {
   const char *name;
   int least_args, most_args, results;
   unsigned traits;
-  void (*shape_rule)(struct shape_call *call); /* NULL where there is nothing to infer or check */
-  const attr_spec *attrs;                      /* ends with a NULL key; may be NULL */
+  const attr_spec *attrs;                 /* ends with a NULL key */
+  void (*infer)(struct shape_call *call); /* ir/ops/shape_rules.h */
+  /* Gives the gradients of the op's arguments, from that of its first result: ir/ops/gradient.h. */
+  void (*gradient)(struct backward_pass *b, int dy);
+  sharding_rule sharding; /* ir/ops/sharding.h */
+  double (*flops)(const struct ps_module *m,
+                  const struct op *o); /* of its products; other work goes by its bytes */
+  /* Spells it in other ops, so that it needs no kernel and none of the three rules above:
+   * ir/ops/decomposition.h. */
+  void (*decompose)(struct decomposition *d);
+  portable_kind kernel;
 } op_info;
 
 const op_info *op_info_of(op_kind kind);

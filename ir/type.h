@@ -4,20 +4,7 @@
 
 #include "ir/base/limits.h"
 #include "ir/base/writer.h"
-
-/* In order of promotion, but that f16 with bf16 gives f32, and i8 with u8 gives i32. */
-typedef enum dtype {
-  DTYPE_BOOL,
-  DTYPE_U8,
-  DTYPE_I8,
-  DTYPE_I32,
-  DTYPE_I64,
-  DTYPE_F16,
-  DTYPE_BF16,
-  DTYPE_F32,
-  DTYPE_F64,
-  DTYPE_OTHER, /* only another dialect knows it */
-} dtype;
+#include "ir/dtype.h"
 
 typedef struct type {
   dtype dtype;

@@ -1,6 +1,6 @@
 /* What happens once a step: sum each parameter's accumulators, report the loss, find the one factor that
  * divides by the count and clips, and update. */
-#include "passes/autodiff/gradient.h"
+#include "passes/autodiff/optimizer.h"
 #include "passes/autodiff/loss_terms.h"
 #include "passes/mesh/replicas.h"
 

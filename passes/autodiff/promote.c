@@ -1,7 +1,8 @@
-/* Mixed element types follow PyTorch's promotion. The casts are made here, so kernels see one type. */
+/* Mixed element types follow PyTorch's promotion. The casts are made here, so kernels see one type; and
+ * ops that other ops can spell are spelled out. */
 #include "passes/autodiff/promote.h"
 
-#include "ir/build.h"
+#include "ir/ops/decomposition.h"
 
 static int cast_to(module *out, const op *user, int v, dtype element, const char *name) {
   op cast = op_like(OP_CAST, user);
@@ -17,7 +18,7 @@ static bool needs_casts(const module *m, const op *o) {
 
 bool needs_promotion(const module *m) {
   for (int i = 0; i < m->op_count; i++)
-    if (needs_casts(m, &m->ops[i])) return true;
+    if (needs_casts(m, &m->ops[i]) || op_info_of(m->ops[i].kind)->decompose) return true;
   return false;
 }
 
@@ -33,12 +34,22 @@ static void copy_with_casts(arena *scratch, module *out, const module *m, const 
   map[o->first_result] = build_value(out, *o, args, o->arg_count, result->name, result->type);
 }
 
+static void copy_decomposed(arena *scratch, module *out, const module *m, const op *o, int *map) {
+  int *args = arena_ints(scratch, (size_t)o->arg_count, NO_VALUE);
+  const char **names = arena_alloc(scratch, o->result_count, sizeof *names);
+  for (int k = 0; k < o->arg_count; k++) args[k] = map[op_args(m, o)[k]];
+  for (int k = 0; k < o->result_count; k++) names[k] = m->values[o->first_result + k].name;
+  decompose_op(out, o, args, names, &map[o->first_result]);
+}
+
 module *promote(arena *store, const module *m) {
   module *out = module_derive(store, m);
   arena *scratch = arena_new(store);
   int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
   for (int i = 0; i < m->op_count; i++) {
-    if (needs_casts(m, &m->ops[i]))
+    if (op_info_of(m->ops[i].kind)->decompose)
+      copy_decomposed(scratch, out, m, &m->ops[i], map);
+    else if (needs_casts(m, &m->ops[i]))
       copy_with_casts(scratch, out, m, &m->ops[i], map);
     else
       module_copy_op(out, m, &m->ops[i], map);

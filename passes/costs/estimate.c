@@ -1,6 +1,5 @@
 #include "passes/costs/estimate.h"
 
-#include "ir/ops/geometry.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/costs/hints.h"
 
@@ -9,14 +8,8 @@ static const double FLOPS_PER_MICROSECOND = 8e4, BYTES_PER_MICROSECOND = 2e4, MI
 
 static double bytes_of(const type *t) { return (double)type_bytes(t); }
 
-/* Of the op's matrix products. */
 static double flops_of(const module *m, const op *o) {
-  if (o->kind != OP_LINEAR && o->kind != OP_MATMUL && o->kind != OP_ATTENTION) return 0;
-  const type *first = arg_type(m, o, 0), *second = arg_type(m, o, 1);
-  double outputs = (double)type_count(result_type(m, o, 0));
-  if (o->kind == OP_ATTENTION) return 4 * outputs * (double)second->dims[1];
-  return 2 * outputs *
-         (double)(o->kind == OP_LINEAR ? second->dims[1] : matmul_geometry_of(o, first, second).inner);
+  return op_info_of(o->kind)->flops ? op_info_of(o->kind)->flops(m, o) : 0;
 }
 
 static double forward_time(const module *m, const op *o) {

@@ -8,7 +8,7 @@
  * Collectives move contiguous parts of equal size, so padding and transposes go round them where needed. */
 #include "passes/mesh/lower_redistributes.h"
 
-#include "passes/mesh/sharding.h"
+#include "ir/ops/sharding.h"
 
 typedef struct lowering {
   module *out;

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "passes/mesh/sharding.h"
+#include "ir/ops/sharding.h"
 
 /* The forms that a value of the undivided program has so far; NO_VALUE where it lacks one. */
 typedef struct forms {
@@ -24,18 +24,6 @@ typedef struct sharder {
   int *map;
   bool has_warned; /* of a dist_reshape; to quote a line takes a pass over the text */
 } sharder;
-
-type local_type(const type *whole, int spread, int ranks) {
-  type local = *whole;
-  if (spread >= 0) local.dims[spread] = shard_ceiling(local.dims[spread], ranks);
-  return local;
-}
-
-int add_redistribute(module *m, const op *like, grid_line line, int v, const type *whole, int from, int to,
-                     const char *name) {
-  type local = local_type(whole, to, line.ranks);
-  return build_value(m, op_redistribute(m->store, like, line, from, to), VALUES(v), name, &local);
-}
 
 static bool is_parameter(const sharder *s, int v) { return value_op(s->m, v)->kind == OP_PARAM; }
 
@@ -167,7 +155,7 @@ static void place_dist_reshape(sharder *s, const op *o) {
 
 /* The label of the largest sharded argument that allows any, a parameter before all: that one stays put. */
 static int64_t choose_label(const sharder *s, shard_site *site) {
-  const sharding_rule *rule = sharding_rule_of(site->op->kind);
+  const sharding_rule *rule = &op_info_of(site->op->kind)->sharding;
   int64_t chosen = NO_LABEL, heaviest = -1;
   for (int k = 0; rule->label && k < site->op->arg_count; k++) {
     int v = op_args(s->m, site->op)[k], spread = s->forms[v].spread;
@@ -207,7 +195,7 @@ static void add_local_op(const sharder *s, shard_site *site, int arg_count) {
     types[i] = module_type(s->out, &local);
   }
   site->name = names[0];
-  const sharding_rule *rule = sharding_rule_of(o->kind);
+  const sharding_rule *rule = &op_info_of(o->kind)->sharding;
   int first = rule->emit
                   ? rule->emit(site)
                   : build_op(s->out, &(op_draft){*o, site->args, arg_count, names, o->result_count, types});
@@ -228,7 +216,7 @@ static bool adds_partial_sums(const sharder *s, const op *o) {
     const forms *f = &s->forms[op_args(s->m, o)[k]];
     if (f->spread != SPREAD_PARTIAL || f->whole != NO_VALUE) return false;
   }
-  return sharding_rule_of(o->kind)->traits & RULE_ADDITIVE;
+  return op_info_of(o->kind)->sharding.traits & RULE_ADDITIVE;
 }
 
 static void place_by_rule(const sharder *s, const op *o) {
@@ -238,8 +226,8 @@ static void place_by_rule(const sharder *s, const op *o) {
     copy_whole(s, o);
     return;
   }
-  bool late_bias =
-      (sharding_rule_of(o->kind)->traits & RULE_BIASED) && o->arg_count == 3 && site.result == SPREAD_PARTIAL;
+  bool late_bias = (op_info_of(o->kind)->sharding.traits & RULE_BIASED) && o->arg_count == 3 &&
+                   site.result == SPREAD_PARTIAL;
   int count = o->arg_count - late_bias, *args = arena_ints(s->scratch, (size_t)count, NO_VALUE);
   for (int k = 0; k < count; k++)
     args[k] = label == NO_LABEL ? s->forms[op_args(s->m, o)[k]].own : local_argument(s, &site, k, label);

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#include "passes/mesh/sharding.h"
+#include "ir/ops/sharding.h"
 
 typedef struct whereabouts {
   int home, away; /* NO_VALUE where it has no such form yet */
@@ -63,7 +63,7 @@ static void divide_experts(const spreader *s, const op *o) {
 /* The axis of argument k that becomes this axis of the result, or -1. */
 static int matching_axis(const spreader *s, const op *o, int k, int axis) {
   shard_site site = {.source = s->m, .op = o, .line = s->line};
-  int64_t label = sharding_rule_of(o->kind)->label(&site, THE_RESULT, axis);
+  int64_t label = op_info_of(o->kind)->sharding.label(&site, THE_RESULT, axis);
   return label == NO_LABEL ? -1 : labelled_axis(&site, k, label, -1);
 }
 
@@ -85,7 +85,7 @@ static bool has_rows(const spreader *s, const op *o) {
 
 /* Each argument must have the experts on axis 0 and the rows on axis 1, or lack them. */
 static bool can_run_away(const spreader *s, const op *o) {
-  const sharding_rule *rule = sharding_rule_of(o->kind);
+  const sharding_rule *rule = &op_info_of(o->kind)->sharding;
   if (!rule->label || (rule->traits & RULE_SIZED) || !result_type(s->m, o, 0)->rank) return false;
   bool rows = has_rows(s, o);
   if (rows && result_type(s->m, o, 0)->rank < 2) return false;

@@ -1,4 +1,5 @@
 /* Reading the op that is being lowered, and recording what its results become. */
+#include "ir/ops/decomposition.h"
 #include "passes/paddle/lowering.h"
 
 void cannot_lower(const lowering *l, const char *format, ...) {
@@ -165,7 +166,11 @@ int emit_op(lowering *l, op_kind kind, const int *args, int arg_count, const att
   header.attr_count = (uint16_t)attr_count;
   const char *name =
       op_info_of(kind)->results ? arena_format(l->out->store, "@%d", l->out->value_count) : NULL;
-  return build_value(l->out, header, args, arg_count, name, given ? plain(l, given) : NULL);
+  if (!op_info_of(kind)->decompose)
+    return build_value(l->out, header, args, arg_count, name, given ? plain(l, given) : NULL);
+  int result;
+  decompose_op(l->out, &header, args, &name, &result);
+  return result;
 }
 
 int emit_input(lowering *l, const char *name, const type *t) {

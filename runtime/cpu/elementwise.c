@@ -4,8 +4,8 @@
 
 #include "ir/base/name_map.h"
 #include "runtime/cpu/kernels.h"
-#include "runtime/cpu/scalars.h"
 #include "runtime/cpu/walk.h"
+#include "runtime/device/scalars.h"
 
 static pieces result_pieces(const module *m, const op *o) {
   return pieces_of(type_count(result_type(m, o, 0)), 1);

@@ -1,5 +1,7 @@
 #include "runtime/cpu/kernels.h"
 
+#include "runtime/device/descriptor.h"
+
 /* What a kernel asks of element types, beyond what the op's shape rule has checked. */
 typedef enum type_rule {
   FIRST_IS_F32, /* the first argument; the shape rule ties the other floats to it */
@@ -26,12 +28,6 @@ static const struct {
     [OP_SILU] = {cpu_activation, ALL_F32},
     [OP_TANH] = {cpu_activation, ALL_F32},
     [OP_GELU] = {cpu_activation, ALL_F32},
-    [OP_SIGMOID] = {cpu_formula, ALL_F32},
-    [OP_EXP] = {cpu_formula, ALL_F32},
-    [OP_ERF] = {cpu_formula, ALL_F32},
-    [OP_POW] = {cpu_formula, ALL_F32},
-    [OP_COMPARE] = {cpu_mask, COMPUTABLE},
-    [OP_MASKED_FILL] = {cpu_mask, FIRST_IS_F32},
     [OP_SOFTMAX] = {cpu_softmax, ALL_F32},
     [OP_LAYER_NORM] = {cpu_norm, ALL_F32},
     [OP_RMS_NORM] = {cpu_norm, ALL_F32},
@@ -73,9 +69,6 @@ static const struct {
     [OP_ATTENTION_GRAD] = {cpu_attention, ALL_F32},
     [OP_CROSS_ENTROPY_GRAD] = {cpu_cross_entropy_grad, FIRST_IS_F32},
 
-    [OP_LOG] = {cpu_function, ALL_F32},
-    [OP_SQRT] = {cpu_function, ALL_F32},
-
     [OP_TALLY] = {cpu_tally, FIRST_IS_F32},
     [OP_SQUARE_SUM] = {cpu_square_sum, FIRST_IS_F32},
     [OP_GRADIENT_SCALE] = {cpu_gradient_scale, ANY},
@@ -104,7 +97,7 @@ static bool obeys(type_rule rule, dtype first, dtype element) {
 }
 
 bool cpu_supports(const module *m, const op *o) {
-  if (!kernels[o->kind].prepare) return false;
+  if (!kernels[o->kind].prepare) return is_portable(m, o);
   for (int i = 0; i < o->arg_count + o->result_count; i++)
     if (!obeys(kernels[o->kind].types, element_of(m, o, 0), element_of(m, o, i))) return false;
   return true;
@@ -128,5 +121,5 @@ kernel cpu_prepare(device *d, const module *m, const op *o) {
     fail_at(d->arena->context, op_location(m, o), "the cpu device has no kernel for %s with these types",
             describe_op(d->arena, m, o));
   if (writes_nothing(m, o)) return (kernel){do_nothing, NULL};
-  return kernels[o->kind].prepare(cpu_of(d), m, o);
+  return (kernels[o->kind].prepare ? kernels[o->kind].prepare : cpu_portable)(cpu_of(d), m, o);
 }

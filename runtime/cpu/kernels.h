@@ -10,9 +10,9 @@ kernel cpu_prepare(device *d, const module *m, const op *o);
 typedef kernel prepare_function(cpu_device *d, const module *m, const op *o);
 
 /* elementwise.c */
-prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_function, cpu_cast, cpu_dropout;
-/* formulas.c */
-prepare_function cpu_formula, cpu_mask;
+prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_cast, cpu_dropout;
+/* portable.c */
+prepare_function cpu_portable;
 /* movement.c */
 prepare_function cpu_copy, cpu_transpose, cpu_broadcast, cpu_slice, cpu_pad, cpu_concat;
 /* reductions.c */

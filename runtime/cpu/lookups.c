@@ -6,7 +6,7 @@
 
 #include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
-#include "runtime/cpu/scalars.h"
+#include "runtime/device/scalars.h"
 
 typedef struct lookup_settings {
   const char *op_name, *ids_name;

@@ -1,8 +1,8 @@
 /* sum, mean, sum_to and square_sum. */
 #include "ir/ops/geometry.h"
 #include "runtime/cpu/kernels.h"
-#include "runtime/cpu/scalars.h"
 #include "runtime/cpu/walk.h"
+#include "runtime/device/scalars.h"
 
 /* Both walks are through the argument: one over the axes that the result keeps, one over the others. */
 typedef struct sum_settings {

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "runtime/cpu/kernels.h"
-#include "runtime/cpu/scalars.h"
 #include "runtime/device/learning_rate.h"
+#include "runtime/device/scalars.h"
 
 static bool run_tally(const void *settings, const kernel_call *call) {
   const dtype *elements = settings;

@@ -1,5 +1,7 @@
 #include "runtime/cuda/ops.h"
 
+#include "runtime/device/descriptor.h"
+
 /* Sets of element types, as bits. */
 enum {
   F32 = 1 << DTYPE_F32,
@@ -21,19 +23,6 @@ static const struct {
     [OP_SUB] = {build_binary, NUMBERS, AS_FIRST},
     [OP_MUL] = {build_binary, NUMBERS, AS_FIRST},
     [OP_DIV] = {build_binary, F32, AS_FIRST},
-    [OP_SCALE] = {build_map, F32, AS_FIRST},
-    [OP_RELU] = {build_map, F32, AS_FIRST},
-    [OP_SILU] = {build_map, F32, AS_FIRST},
-    [OP_TANH] = {build_map, F32, AS_FIRST},
-    [OP_LOG] = {build_map, F32, AS_FIRST},
-    [OP_SQRT] = {build_map, F32, AS_FIRST},
-    [OP_GELU] = {build_map, F32, AS_FIRST},
-    [OP_SIGMOID] = {build_formula, F32, AS_FIRST},
-    [OP_EXP] = {build_formula, F32, AS_FIRST},
-    [OP_ERF] = {build_formula, F32, AS_FIRST},
-    [OP_POW] = {build_formula, F32, AS_FIRST},
-    [OP_COMPARE] = {build_compare, NUMBERS, NUMBERS},
-    [OP_MASKED_FILL] = {build_masked_fill, F32, NUMBERS},
     [OP_SOFTMAX] = {build_softmax, F32, AS_FIRST},
     [OP_LAYER_NORM] = {build_norm, F32, AS_FIRST},
     [OP_RMS_NORM] = {build_norm, F32, AS_FIRST},
@@ -62,10 +51,6 @@ static const struct {
     [OP_PAD] = {build_pad, EVERY, AS_FIRST},
     [OP_LINEAR_GRAD] = {build_linear_grad, F32, AS_FIRST},
     [OP_LINEAR_GRAD_WEIGHT] = {build_linear_grad_weight, F32, AS_FIRST},
-    [OP_RELU_GRAD] = {build_map_grad, F32, AS_FIRST},
-    [OP_SILU_GRAD] = {build_map_grad, F32, AS_FIRST},
-    [OP_TANH_GRAD] = {build_map_grad, F32, AS_FIRST},
-    [OP_GELU_GRAD] = {build_map_grad, F32, AS_FIRST},
     [OP_SOFTMAX_GRAD] = {build_softmax, F32, AS_FIRST},
     [OP_LAYER_NORM_GRAD] = {build_norm_grad, F32, AS_FIRST},
     [OP_LAYER_NORM_GRAD_WEIGHT] = {build_norm_grad_weight, F32, AS_FIRST},
@@ -85,7 +70,7 @@ static const struct {
 };
 
 bool cuda_supports(const module *m, const op *o) {
-  if (!ops[o->kind].build) return false;
+  if (!ops[o->kind].build) return is_portable(m, o);
   const op_builder operands = {.m = m, .o = o};
   int first = 1 << operand_type(&operands, 0)->dtype;
   int others = ops[o->kind].others == AS_FIRST ? first : ops[o->kind].others;
@@ -98,5 +83,5 @@ kernel cuda_prepare(cuda_device *d, const module *m, const op *o) {
   if (!cuda_supports(m, o))
     fail_at(d->base.arena->context, op_location(m, o),
             "the cuda device has no kernel for %s with these types", describe_op(d->base.arena, m, o));
-  return build_launches(d, m, o, ops[o->kind].build);
+  return build_launches(d, m, o, ops[o->kind].build ? ops[o->kind].build : build_portable);
 }

@@ -8,16 +8,12 @@ bool cuda_supports(const module *m, const op *o);
 kernel cuda_prepare(cuda_device *d, const module *m, const op *o);
 
 /* ops_elementwise.c */
-void build_map(op_builder *b);
-void build_map_grad(op_builder *b);
 void build_binary(op_builder *b);
 void build_cast(op_builder *b);
 void build_dropout(op_builder *b);
 
-/* ops_formulas.c */
-void build_formula(op_builder *b);
-void build_compare(op_builder *b);
-void build_masked_fill(op_builder *b);
+/* ops_portable.c */
+void build_portable(op_builder *b);
 
 /* ops_movement.c */
 void build_constant(op_builder *b);

@@ -4,32 +4,6 @@
 #include "runtime/cuda/kernels/elementwise.h"
 #include "runtime/cuda/ops.h"
 
-static map_function map_function_of(const op *o) {
-  switch (o->kind) {
-    case OP_SCALE: return MAP_SCALE;
-    case OP_LOG: return MAP_LOG;
-    case OP_SQRT: return MAP_SQRT;
-    case OP_RELU:
-    case OP_RELU_GRAD: return MAP_RELU;
-    case OP_SILU:
-    case OP_SILU_GRAD: return MAP_SILU;
-    case OP_TANH:
-    case OP_TANH_GRAD: return MAP_TANH;
-    default: return op_string_is(o, "approximate", "tanh") ? MAP_GELU_TANH : MAP_GELU;
-  }
-}
-
-void build_map(op_builder *b) {
-  map_settings map = {.function = map_function_of(b->o), .count = type_count(output_type(b))};
-  if (map.function == MAP_SCALE) map.factor = (float)op_float(b->o, "by");
-  ADD_KERNEL(b, map_kernel, thread_each(map.count), map);
-}
-
-void build_map_grad(op_builder *b) {
-  map_settings map = {.function = map_function_of(b->o), .count = type_count(output_type(b))};
-  ADD_KERNEL(b, map_grad_kernel, thread_each(map.count), map);
-}
-
 void build_binary(op_builder *b) {
   static const binary_function functions[] = {
       [OP_ADD] = BINARY_ADD, [OP_SUB] = BINARY_SUB, [OP_MUL] = BINARY_MUL, [OP_DIV] = BINARY_DIV};

@@ -1,55 +1,6 @@
 #include "runtime/cuda/kernels/elementwise.h"
 #include "runtime/cuda/kernels/threads.cuh"
 
-constexpr float ROOT_HALF = 0.70710678118654752F;
-constexpr float ROOT_TWO_OVER_PI = 0.79788456080286536F;
-constexpr float GELU_CUBIC = 0.044715F;
-
-DEVICE_FUNCTION float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-DEVICE_FUNCTION float normal_below(float x) { return 0.5F * erfcf(-x * ROOT_HALF); }
-/* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u. */
-DEVICE_FUNCTION float tanh_gate(float x) {
-  return sigmoid(2 * ROOT_TWO_OVER_PI * x * (1 + GELU_CUBIC * x * x));
-}
-
-DEVICE_FUNCTION float mapped(const map_settings &s, float x) {
-  switch (s.function) {
-    case MAP_SCALE: return x * s.factor;
-    case MAP_RELU: return x <= 0 ? 0 : x;
-    case MAP_SILU: return x * sigmoid(x);
-    case MAP_TANH: return tanhf(x);
-    case MAP_LOG: return logf(x);
-    case MAP_SQRT: return sqrtf(x);
-    case MAP_GELU: return x * normal_below(x);
-    default: return x * tanh_gate(x);
-  }
-}
-
-DEVICE_FUNCTION float map_gradient(map_function function, float dy, float x) {
-  switch (function) {
-    case MAP_RELU: return x <= 0 ? 0 : dy;
-    case MAP_TANH: return dy * (1 - x * x);
-    case MAP_GELU: return dy * (normal_below(x) + x * 0.5F * ROOT_TWO_OVER_PI * expf(-0.5F * x * x));
-    case MAP_SILU: {
-      float gate = sigmoid(x);
-      return dy * gate * (1 + x * (1 - gate));
-    }
-    default: {
-      float gate = tanh_gate(x), spread = gate * (1 - gate);
-      if (spread == 0) return dy * gate; /* x * x may have overflowed */
-      return dy * (gate + x * spread * 2 * ROOT_TWO_OVER_PI * (1 + 3 * GELU_CUBIC * x * x));
-    }
-  }
-}
-
-KERNEL(map_kernel, map_settings) {
-  FOR_EACH_THREAD (i, s.count) floats(b, 1)[i] = mapped(s, floats(b, 0)[i]);
-}
-
-KERNEL(map_grad_kernel, map_settings) {
-  FOR_EACH_THREAD (i, s.count) floats(b, 2)[i] = map_gradient(s.function, floats(b, 0)[i], floats(b, 1)[i]);
-}
-
 template <class T>
 DEVICE_FUNCTION T combined(binary_function function, T left, T right) {
   return function == BINARY_ADD ? left + right : function == BINARY_SUB ? left - right : left * right;

@@ -5,28 +5,6 @@
 #include "runtime/cuda/kernels/kernel.h"
 #include "runtime/device/philox.h"
 
-typedef enum map_function {
-  MAP_SCALE,
-  MAP_RELU,
-  MAP_SILU,
-  MAP_TANH,
-  MAP_GELU,
-  MAP_GELU_TANH,
-  MAP_LOG,
-  MAP_SQRT
-} map_function;
-
-typedef struct map_settings {
-  map_function function;
-  int64_t count;
-  float factor;
-} map_settings;
-
-/* x, y */
-KERNEL_SIGNATURE(map_kernel, map_settings);
-/* dy, x (y for relu and tanh), dx */
-KERNEL_SIGNATURE(map_grad_kernel, map_settings);
-
 typedef enum binary_function { BINARY_ADD, BINARY_SUB, BINARY_MUL, BINARY_DIV } binary_function;
 
 typedef struct binary_settings {

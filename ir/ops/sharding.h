@@ -3,8 +3,8 @@
  * A rule labels the axes of an op's arguments and result, as einsum does. The op can run in shards along any
  * one label: each tensor is divided along the axis that has it, and an argument with no such axis is whole. A
  * result with none is a partial sum. */
-#ifndef PASSES_MESH_SHARDING_H
-#define PASSES_MESH_SHARDING_H
+#ifndef IR_OPS_SHARDING_H
+#define IR_OPS_SHARDING_H
 
 #include "ir/build.h"
 #include "ir/mesh_ops.h"
@@ -23,14 +23,6 @@ typedef struct shard_site {
   int64_t size;     /* of the divided axis, undivided */
 } shard_site;
 
-typedef struct sharding_rule {
-  /* Of an axis of argument `tensor`, or of THE_RESULT. */
-  int64_t (*label)(const shard_site *site, int tensor, int axis);
-  /* Adds the local op, and returns its result. NULL where that is the op as it stands. */
-  int (*emit)(shard_site *site);
-  unsigned traits;
-} sharding_rule;
-
 enum {
   RULE_SUMS = 1 << 0,     /* it sums over a label that its result lacks */
   RULE_PADDED = 1 << 1,   /* finite padding gives finite padding, so shards may be uneven */
@@ -39,8 +31,7 @@ enum {
   RULE_SIZED = 1 << 4,    /* its attributes or its result depend on the size of every axis */
 };
 
-/* Its `label` is NULL for an op that needs all of its arguments whole. */
-const sharding_rule *sharding_rule_of(op_kind kind);
+const type *site_type(const shard_site *s, int tensor);
 
 /* `otherwise` where no axis has the label. */
 int labelled_axis(const shard_site *site, int tensor, int64_t label, int otherwise);

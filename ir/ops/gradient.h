@@ -1,9 +1,23 @@
-/* What `differentiate`, the gradient rules and the optimizer share. */
-#ifndef PASSES_AUTODIFF_GRADIENT_H
-#define PASSES_AUTODIFF_GRADIENT_H
+/* What gradient rules build with. A rule runs only if some argument wants a gradient. */
+#ifndef IR_OPS_GRADIENT_H
+#define IR_OPS_GRADIENT_H
 
 #include "ir/build.h"
 #include "pipesplit/plan.h"
+
+typedef struct slice_gradient {
+  int value, axis;
+  int64_t start;
+} slice_gradient;
+
+typedef struct gradient_sum {
+  int value, names_used;
+  int count; /* of whichever list the value has */
+  union {
+    int *accumulators;      /* a parameter's */
+    slice_gradient *slices; /* any other value's: held back, since they often tile it */
+  };
+} gradient_sum;
 
 /* The backward pass being appended to a copy of the forward program. */
 typedef struct backward_pass {
@@ -12,13 +26,11 @@ typedef struct backward_pass {
   const ps_layout *layout;
   op forward;        /* the op being differentiated */
   const bool *flows; /* for each forward value: whether it gets a gradient */
-  struct gradient_sum *sums;
+  gradient_sum *sums;
+  /* Called after each op that adds to an accumulator of `parameter`. */
+  void (*after_accumulating)(module *m, const op *like, int accumulator, int parameter,
+                             const ps_layout *layout);
 } backward_pass;
-
-/* Gives the gradients of the op's arguments. `dy` is that of its first result. */
-typedef void gradient_rule(backward_pass *b, int dy);
-/* NULL for an op that has none. */
-gradient_rule *gradient_rule_of(op_kind kind);
 
 static inline int forward_arg(const backward_pass *b, int i) { return op_args(b->m, &b->forward)[i]; }
 static inline bool wants_gradient(const backward_pass *b, int i) {
@@ -37,19 +49,5 @@ void give(backward_pass *b, int i, int g);
 void give_op(backward_pass *b, int i, op header, const int *args, int arg_count);
 /* Gives `g` as the gradient of the part of argument 0 that starts at `start` along `axis`. */
 void give_slice(backward_pass *b, int g, int axis, int64_t start);
-
-/* A parameter's gradient: one accumulator for each use, in program order. */
-typedef struct parameter_gradient {
-  int parameter;
-  int *accumulators;
-  int count;
-} parameter_gradient;
-
-static const type tally_type = {.dtype = DTYPE_F64, .rank = 1, .dims = {2}};
-
-/* Appends what happens once a step. A parameter is updated on the stage of its first accumulator; the
- * `report` has no stage, since every rank runs it. */
-void add_optimizer(const backward_pass *b, const op *minimize, const int *tallies,
-                   const parameter_gradient *gradients, int count);
 
 #endif

@@ -1,10 +1,20 @@
 /* Single elements of the types that can be computed. */
-#ifndef RUNTIME_CPU_SCALARS_H
-#define RUNTIME_CPU_SCALARS_H
+#ifndef RUNTIME_DEVICE_SCALARS_H
+#define RUNTIME_DEVICE_SCALARS_H
 
-#include "ir/type.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-static inline int64_t load_integer(const void *buffer, dtype element, int64_t i) {
+#include "ir/dtype.h"
+
+/* Compiled as C for the CPU, and as CUDA. */
+#ifdef __CUDACC__
+#define PORTABLE_FUNCTION static __device__ inline
+#else
+#define PORTABLE_FUNCTION static inline
+#endif
+
+PORTABLE_FUNCTION int64_t load_integer(const void *buffer, dtype element, int64_t i) {
   switch (element) {
     case DTYPE_BOOL: return ((const uint8_t *)buffer)[i] != 0;
     case DTYPE_U8: return ((const uint8_t *)buffer)[i];
@@ -15,7 +25,7 @@ static inline int64_t load_integer(const void *buffer, dtype element, int64_t i)
 }
 
 /* An integer type keeps the low bits; bool keeps whether any is set; f32 rounds. */
-static inline void store_integer(void *buffer, dtype element, int64_t i, int64_t integer) {
+PORTABLE_FUNCTION void store_integer(void *buffer, dtype element, int64_t i, int64_t integer) {
   switch (element) {
     case DTYPE_BOOL: ((uint8_t *)buffer)[i] = integer != 0; break;
     case DTYPE_U8:
@@ -26,7 +36,7 @@ static inline void store_integer(void *buffer, dtype element, int64_t i, int64_t
   }
 }
 
-static inline double load_number(const void *buffer, dtype element, int64_t i) {
+PORTABLE_FUNCTION double load_number(const void *buffer, dtype element, int64_t i) {
   if (element == DTYPE_F64) return ((const double *)buffer)[i];
   return element == DTYPE_F32 ? ((const float *)buffer)[i] : (double)load_integer(buffer, element, i);
 }

@@ -1,0 +1,170 @@
+/* Kernels that every device compiles from this one source. Each function does the items from `start` up to
+ * `end`: the CPU gives a thread some thousands, and CUDA one. */
+#ifndef RUNTIME_DEVICE_PORTABLE_H
+#define RUNTIME_DEVICE_PORTABLE_H
+
+#include "runtime/device/descriptor.h"
+#include "runtime/device/formulas.h"
+
+PORTABLE_FUNCTION void run_formula(const descriptor *d, void *const *data, int64_t start, int64_t end) {
+  const float *first = (const float *)data[0], *last = (const float *)data[d->result - 1];
+  float *y = (float *)data[d->result], p = (float)d->settings[0];
+#define LOOP(kind, formula)                 \
+  case OP_##kind:                           \
+    for (int64_t i = start; i < end; i++) { \
+      float dy = first[i], x = last[i];     \
+      (void)dy;                             \
+      y[i] = (formula);                     \
+    }                                       \
+    break;
+  switch (d->kind) {
+    FORMULAS(LOOP)
+    default: break;
+  }
+#undef LOOP
+}
+
+/* A run of an operand's elements. */
+typedef struct strand {
+  void *data;
+  dtype element;
+  int64_t first, stride, length;
+} strand;
+
+PORTABLE_FUNCTION float *float_at(strand s, int64_t i) { return (float *)s.data + s.first + i * s.stride; }
+
+PORTABLE_FUNCTION int64_t integer_at(strand s, int64_t i) {
+  return load_integer(s.data, s.element, s.first + i * s.stride);
+}
+
+PORTABLE_FUNCTION void set_integer(strand s, int64_t i, int64_t integer) {
+  store_integer(s.data, s.element, s.first + i * s.stride, integer);
+}
+
+PORTABLE_FUNCTION void copy_element(strand to, int64_t i, strand from, int64_t j) {
+  if (to.element == DTYPE_F32)
+    *float_at(to, i) = *float_at(from, j);
+  else
+    set_integer(to, i, integer_at(from, j));
+}
+
+/* How two numbers can stand to each other. A relation is the set of outcomes for which it holds. */
+enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8 };
+
+#define OUTCOME_OF(a, b) ((a) < (b) ? IS_LESS : (a) == (b) ? IS_EQUAL : (a) > (b) ? IS_GREATER : IS_UNORDERED)
+
+PORTABLE_FUNCTION int outcome_at(strand a, int64_t i, strand b, int64_t j) {
+  return a.element == DTYPE_F32 ? OUTCOME_OF(*float_at(a, i), *float_at(b, j))
+                                : OUTCOME_OF(integer_at(a, i), integer_at(b, j));
+}
+
+PORTABLE_FUNCTION void compare_strands(const strand *s, int relation) {
+  const int holds[] = {IS_EQUAL, ~IS_EQUAL, IS_LESS, IS_LESS | IS_EQUAL, IS_GREATER, IS_GREATER | IS_EQUAL};
+  for (int64_t i = 0; i < s[2].length; i++)
+    set_integer(s[2], i, outcome_at(s[0], i, s[1], i) & holds[relation]);
+}
+
+PORTABLE_FUNCTION void fill_masked(const strand *s, float filling) {
+  for (int64_t i = 0; i < s[2].length; i++)
+    *float_at(s[2], i) = integer_at(s[1], i) ? filling : *float_at(s[0], i);
+}
+
+PORTABLE_FUNCTION void choose_elements(const strand *s) {
+  for (int64_t i = 0; i < s[3].length; i++) copy_element(s[3], i, integer_at(s[0], i) ? s[1] : s[2], i);
+}
+
+PORTABLE_FUNCTION void count_upwards(strand y) {
+  for (int64_t i = 0; i < y.length; i++) set_integer(y, i, i);
+}
+
+/* The device has reported a place that is out of range already, but may go on until it is next waited for. */
+PORTABLE_FUNCTION bool is_place(int64_t place, strand x) { return place >= 0 && place < x.length; }
+
+PORTABLE_FUNCTION void gather_elements(const strand *s) {
+  for (int64_t i = 0; i < s[2].length; i++)
+    if (is_place(integer_at(s[1], i), s[0])) copy_element(s[2], i, s[0], integer_at(s[1], i));
+}
+
+PORTABLE_FUNCTION void scatter_elements(const strand *s) {
+  for (int64_t i = 0; i < s[3].length; i++) copy_element(s[3], i, s[0], i);
+  for (int64_t i = 0; i < s[1].length; i++) {
+    int64_t place = integer_at(s[1], i);
+    if (!is_place(place, s[0])) continue;
+    if (s[3].element == DTYPE_F32)
+      *float_at(s[3], place) += *float_at(s[2], i);
+    else
+      set_integer(s[3], place, (int64_t)((uint64_t)integer_at(s[3], place) + (uint64_t)integer_at(s[2], i)));
+  }
+}
+
+/* NaN is the largest of all, as in PyTorch, and of equals the earlier comes first. */
+PORTABLE_FUNCTION bool ranks_before(strand x, int64_t i, int64_t j, bool largest) {
+  int outcome = outcome_at(x, i, x, j);
+  if (outcome == IS_UNORDERED) {
+    bool first = outcome_at(x, i, x, i) != IS_EQUAL, second = outcome_at(x, j, x, j) != IS_EQUAL;
+    outcome = OUTCOME_OF((int)first, (int)second);
+  }
+  return outcome == IS_EQUAL ? i < j : (outcome == IS_GREATER) == largest;
+}
+
+PORTABLE_FUNCTION void find_top(const strand *s, bool largest) {
+  for (int64_t k = 0, previous = -1; k < s[1].length; k++) {
+    int64_t best = -1;
+    for (int64_t i = 0; i < s[0].length; i++)
+      if ((best < 0 || ranks_before(s[0], i, best, largest)) &&
+          (!k || ranks_before(s[0], previous, i, largest)))
+        best = i;
+    set_integer(s[1], k, previous = best);
+  }
+}
+
+PORTABLE_FUNCTION void run_strands(const descriptor *d, const strand *s) {
+  switch (d->kind) {
+    case OP_COMPARE: compare_strands(s, (int)d->settings[0]); break;
+    case OP_MASKED_FILL: fill_masked(s, (float)d->settings[0]); break;
+    case OP_WHERE: choose_elements(s); break;
+    case OP_IOTA: count_upwards(s[0]); break;
+    case OP_GATHER: gather_elements(s); break;
+    case OP_SCATTER_ADD: scatter_elements(s); break;
+    case OP_TOP_PLACES: find_top(s, d->settings[0] != 0); break;
+    default: break;
+  }
+}
+
+/* Points the strands at the elements from `item` on, and returns how many items that covers. */
+PORTABLE_FUNCTION int64_t find_elements(const descriptor *d, strand *s, int64_t item, int64_t end) {
+  int last = d->rank - 1;
+  int64_t left = d->dims[last] - item % d->dims[last], length = left < end - item ? left : end - item;
+  for (int k = 0; k <= d->result; k++) {
+    s[k].first = k == d->result ? item : 0;
+    s[k].stride = k == d->result ? 1 : d->strides[k][last];
+    s[k].length = length;
+  }
+  for (int axis = last; axis >= 0; item /= d->dims[axis--])
+    for (int k = 0; k < d->result; k++) s[k].first += item % d->dims[axis] * d->strides[k][axis];
+  return length;
+}
+
+PORTABLE_FUNCTION int64_t find_line(const descriptor *d, strand *s, int64_t item) {
+  for (int k = 0; k <= d->result; k++) {
+    s[k].first = item / d->stride * d->lengths[k] * d->stride + item % d->stride;
+    s[k].stride = d->stride;
+    s[k].length = d->lengths[k];
+  }
+  return 1;
+}
+
+/* Any kind but a formula. */
+PORTABLE_FUNCTION void run_portable(const descriptor *d, void *const *data, int64_t start, int64_t end) {
+  strand s[MOST_OPERANDS];
+  for (int k = 0; k < MOST_OPERANDS; k++) {
+    const strand unplaced = {data[k < d->result ? k : d->result], d->elements[k], 0, 0, 0};
+    s[k] = unplaced;
+  }
+  while (start < end) {
+    start += d->shape == PORTABLE_BY_ELEMENT ? find_elements(d, s, start, end) : find_line(d, s, start);
+    run_strands(d, s);
+  }
+}
+
+#endif
