@@ -71,6 +71,27 @@ static void permute(const op *o, const type *from, type *t) {
   }
 }
 
+/* The last two axes; those before them broadcast. */
+static void multiply(const filling *f, const op *o, type *t) {
+  const type *a = filled_operand(f, o, 0), *b = filled_operand(f, o, 1);
+  if (!a || !b || a->rank < 2 || b->rank < 2 || t->rank < 2) return;
+  const attr *flips_a = op_attr(o, "transpose_x"), *flips_b = op_attr(o, "transpose_y");
+  t->dims[t->rank - 2] = a->dims[a->rank - (flips_a && flips_a->integer ? 1 : 2)];
+  t->dims[t->rank - 1] = b->dims[b->rank - (flips_b && flips_b->integer ? 2 : 1)];
+}
+
+/* A reduction's axes are its second operand. */
+static void drop_axes(const filling *f, const op *o, const type *from, type *t) {
+  const attr *axes = filled_operand(f, o, 1) ? op_attr(value_op(f->m, op_args(f->m, o)[1]), "value") : NULL;
+  if (!axes || axes->kind != ATTR_LIST || t->rank + axes->count != from->rank) return;
+  for (int axis = 0, kept = 0; axis < from->rank && kept < t->rank; axis++) {
+    bool dropped = false;
+    for (int i = 0; i < axes->count; i++)
+      dropped |= axes->items[i].integer == axis || axes->items[i].integer == axis - from->rank;
+    if (!dropped) t->dims[kept++] = from->dims[axis];
+  }
+}
+
 static bool keeps_count(const op *o) {
   return is_named(o, "reshape") || is_named(o, "flatten") || is_named(o, "squeeze") ||
          is_named(o, "unsqueeze");
@@ -95,7 +116,8 @@ static const char *respell(arena *a, const type *open, const type *t) {
 
 static const type *fill_result(const filling *f, const op *o, int result) {
   const type *open = result_type(f->m, o, result), *first = result ? NULL : filled_operand(f, o, 0);
-  bool moves_axes = first && !open->parts && (keeps_count(o) || is_named(o, "transpose"));
+  bool moves_axes =
+      first && !open->parts && (keeps_count(o) || is_named(o, "transpose") || is_named(o, "matmul"));
   for (int i = 0; !moves_axes && i < o->arg_count; i++) {
     int k = (result + i) % o->arg_count; /* a gradient op's results are in the order of its operands */
     if (filled_operand(f, o, k) && strcmp(arg_type(f->m, o, k)->spelling, open->spelling) == 0)
@@ -106,7 +128,9 @@ static const type *fill_result(const filling *f, const op *o, int result) {
       open->parts ? arena_copy(f->out->store, open->parts, (size_t)open->part_count, sizeof *t) : NULL;
   for (int i = 0; i < t->part_count; i++) fill_axes(f, o, &parts[i]);
   t->parts = parts;
-  if (moves_axes && !keeps_count(o)) permute(o, first, t);
+  if (moves_axes && is_named(o, "transpose")) permute(o, first, t);
+  if (moves_axes && is_named(o, "matmul")) multiply(f, o, t);
+  if (first && (is_named(o, "sum") || is_named(o, "mean") || is_named(o, "max"))) drop_axes(f, o, first, t);
   if (moves_axes && keeps_count(o) && open_axes(open) == 1) keep_count(first, open, t);
   fill_axes(f, o, t);
   t->spelling = respell(f->out->store, open, t);

@@ -1,6 +1,7 @@
 """from_torch trains as torch does on the whole batch, or refuses and names the cause."""
 
 import copy
+import random
 
 import pytest
 
@@ -77,6 +78,13 @@ LOSSES = {
     "sum": lambda _, z, y: functional.cross_entropy(z, y, reduction="sum"),
     "sum over its rows": lambda _, z, y: z.square().sum() / len(z),
     "sum of means": lambda _, z, y: z.square().mean(0).sum() + 0.5 * z.sum(),
+    "stacked": lambda _, z, y: torch.stack([functional.cross_entropy(z, y), z.sum(), z.mean()]).mean(),
+    "divided first": lambda _, z, y: (z[:, 0] * ((y >= 0) / (y >= 0).sum())).sum(),
+    "by the mask's mean": lambda _, z, y: (z[:, 0] * (y >= 0) / (y >= 0).float().mean()).mean(),
+    "clamped": lambda _, z, y: masked(z, y)[0] / masked(z, y)[1].clamp(min=1) + z.mean(),
+    "guarded": lambda _, z, y: torch.where(masked(z, y)[1] > 0, masked(z, y)[0] / masked(z, y)[1], 0.0),
+    "the rest": lambda _, z, y: masked(z, y)[0] / (len(y) - (y < 0).sum()),
+    "zero on the example": lambda _, z, y: functional.cross_entropy(z, y) + (z[:, 0] * (y < 0)).sum(),
     "sum and penalty": lambda m, z, y: 0.1 * z.square().sum() + m.up.weight.square().sum(),
 }
 
@@ -89,6 +97,35 @@ def test_a_step_is_one_pass_over_the_batch(name):
 @pytest.mark.parametrize("name", ["auxiliary", "sum of means"])
 def test_terms_are_counted_over_replicas(name):
     assert_trains_as_torch(Model(loss=LOSSES[name]), pp=2, dp=PARTS, micro_batches=1)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda _, z, y: masked(z, y)[0] / (masked(z, y)[1] + 1),
+        lambda _, z, y: masked(z, y)[0] / (y >= 0).float().mean(),
+    ],
+)
+def test_a_count_that_does_not_add_up_is_refused(loss):
+    with pytest.raises(pipesplit.Error, match="sum"):
+        imported(Model(loss=loss))
+
+
+ALONG_AXES = {
+    "topk": lambda h: h.topk(3, 1).values.sum(1, keepdim=True) * h.topk(1, 1, largest=False).indices,
+    "max": lambda h: h.max(1, keepdim=True).values + h.min(1, keepdim=True).values * h.argmax(1, True),
+    "amax with ties": lambda h: torch.cat([h, h], 1).amax(1, keepdim=True) + h.relu().amin(1, keepdim=True),
+    "maximum": lambda h: torch.maximum(h, h.sin()) + torch.min(h.cos(), h) + torch.max(h, h),
+    "clamp": lambda h: h.clamp(-0.2, 0.6) + h.clamp(min=h.tanh()),
+    "logsumexp": lambda h: h.logsumexp(1, keepdim=True) + h.log_softmax(-1),
+    "gather": lambda h: h.gather(1, (h > 0.3).long() * 4),
+    "scatter_add": lambda h: h.scatter_add(1, (h > 0.3).long()[:, :3], h * h),
+}
+
+
+@pytest.mark.parametrize("name", ALONG_AXES)
+def test_ops_along_axes(name):
+    assert_trains_as_torch(Model(lambda model, h: ALONG_AXES[name](model.inner(h))))
 
 
 def function_with(backward):
@@ -151,6 +188,8 @@ def test_what_export_keeps_is_imported(middle):
         (function_with(lambda gradient: gradient), "autograd.Function Custom"),
         (function_with(lambda gradient: 2 * gradient.clamp(-10, 10)), "autograd.Function Custom"),
         (hooked, "hook"),
+        (function_with(lambda gradient: 2.01 * gradient), "autograd.Function Custom"),
+        (lambda model, h: model.inner(h) if random.random() < 1 else h, "random generator"),
         (under(torch.inference_mode), "inference_mode"),
         (lambda model, h: checkpoint(model.inner, h, use_reentrant=True), "reentrant"),
         (assigning, "buffer table"),

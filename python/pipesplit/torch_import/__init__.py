@@ -1,6 +1,7 @@
 """PyTorch models as programs, through torch.export."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -108,18 +109,19 @@ class _Import:
         return Comparison(self.wrapper, self.weights(last), [str(x.name) for x in self.inputs])
 
     def terms_of(self, loss: Value) -> Terms:
-        terms = Terms(self.graph, loss)
-        if not terms.sums:
+        terms = Terms(self.graph, loss, next((x.shape[0] for x in self.inputs if x.shape), 1))
+        if not (probes := terms.probes()):
             return terms
-        probe = self.output(["probe"] * len(terms.sums), terms.sums)
+        probe = self.output(["probe"] * len(probes), probes)
         comparison = self._comparison(probe)
         plan = comparison.plan_if_it_fits(self._plain_text(probe))
         if plan and (losses := comparison.losses_of_once_and_twice_the_rows()):
             outputs = comparison.in_pipesplit(plan).outputs
             values = [outputs[str(x.name)].item() for x in probe.args]
-            terms.find_summed(values, losses[1] - losses[0], 1e-3 * sum(map(abs, (*losses, *values))))
+            size = sum(abs(x) for x in (*losses, *values) if math.isfinite(x))
+            terms.settle(values, losses[1] - losses[0], 1e-4 * size)
         else:
-            terms.assume_summed()
+            terms.settle_by_form()
         return terms
 
     def compare(self, last: Op) -> None:

@@ -2,12 +2,15 @@
 
 import contextlib
 import copy
+import pickle
+import random
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -15,6 +18,7 @@ from .._library import Error
 from .._tensors import Array
 from ..compiler import Plan, Program, split
 from ..running import Result, run
+from .functions import recording, require_true_backward
 from .habits import attributes_of
 from .wrapper import Wrapper
 
@@ -41,6 +45,10 @@ def _free_memory() -> int:
     return free
 
 
+def _state_of_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+
+
 def _differs(found: torch.Tensor, expected: torch.Tensor, share: float, floor: float) -> bool:
     if not expected.is_floating_point():
         return bool((found != expected).float().mean() > share)
@@ -55,7 +63,7 @@ class Comparison:
         self._wrapper = wrapper if on_host else copy.deepcopy(wrapper).cpu()
         self._examples = [x.cpu() for x in wrapper.examples.values()]
         self._weights, self._data = weights, dict(zip(inputs, self._examples, strict=True))
-        self._functions = ", ".join(sorted(wrapper.watch.functions))
+        self._functions = ", ".join(sorted(function.__name__ for function in wrapper.watch.functions))
 
     def plan_if_it_fits(self, text: str) -> Plan | None:
         with warnings.catch_warnings():
@@ -95,8 +103,13 @@ class Comparison:
     def _settled_outputs(self) -> list[torch.Tensor]:
         """The first call may fill a cache. What the second one changes too is state."""
         first = [x.detach() for x in self._in_torch()]
-        before = attributes_of(self._wrapper.model)
+        before, generators = attributes_of(self._wrapper.model), _state_of_generators()
         outputs = self._in_torch()
+        if _state_of_generators() != generators:
+            raise Error(
+                "forward draws from Python's or NumPy's random generator, but a program would keep one draw for "
+                "ever; make what varies an input"
+            )
         changed = [
             name
             for name, now in attributes_of(self._wrapper.model).items()
@@ -126,7 +139,10 @@ class Comparison:
         """`plan` takes a step of SGD at the rate LARGE. `trained` gives parameters' names in the program."""
         parameters = dict(self._wrapper.model.named_parameters())
         with self._leaving_no_trace():
-            (loss,) = self._settled_outputs()
+            with recording(self._wrapper.watch.functions) as calls:
+                (loss,) = self._settled_outputs()
+            for function, args in calls.items():
+                require_true_backward(function, args)
             expected: Sequence[torch.Tensor | None] = [None] * len(trained)
             if loss.requires_grad and trained:
                 wanted = [parameters[name] for name in trained]
@@ -139,6 +155,7 @@ class Comparison:
         if abs(result.losses[0] - loss.item()) > _CLOSE * abs(loss.item()) + 1e-5:
             raise self._mismatch(f"its loss is {result.losses[0]:.6g}, and torch's is {loss.item():.6g}")
         floor = 1e-5 * max((x.norm().item() for x in steps if x is not None), default=0)
+        floor = max(floor, 1e-5 * LARGE)  # at an optimum, all of them are rounding
         for (name, known_as), step in zip(trained.items(), steps, strict=True):
             start = parameters[name].detach()
             end = torch.from_numpy(result.weights[known_as]) if known_as in result.weights else start

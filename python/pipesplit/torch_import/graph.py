@@ -114,11 +114,10 @@ class Graph:
         return self.where(mask, self.constant(number, x.dtype), x)
 
     def where(self, mask: Value, a: Value, b: Value) -> Value:
-        other = self.negation(mask)
-        if a.dtype != "f32":
-            parts = [self.combine("mul", x, self.cast(keep, x.dtype)) for x, keep in ((a, mask), (b, other))]
-            return self.combine("add", parts[0], parts[1])
-        return self.combine("add", self.masked_fill(a, other, 0), self.masked_fill(b, mask, 0))
+        shape = joined_shape(mask.shape, a.shape, b.shape)
+        args = [narrowest(x) for x in (mask, a, b)]
+        made = self.pure("where", *args, shape=joined_shape(*(x.shape for x in args)), dtype=a.dtype)
+        return self.broadcast(made, shape)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if x.made_by("reshape"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import CheckpointFunction
 
 from .._library import Error
 
@@ -24,13 +25,15 @@ def _backward_nodes(outputs: Iterable[torch.Tensor]) -> set[Any]:
 
 
 def attributes_of(model: torch.nn.Module) -> dict[str, Any]:
-    """Each buffer, and each tensor or number that a module keeps beside them."""
-    return {
-        f"{path}.{name}".lstrip("."): held
-        for path, module in model.named_modules()
-        for name, held in (vars(module) | module._buffers).items()
-        if isinstance(held, torch.Tensor | int | float)
-    }
+    """Each buffer, and each tensor or number that a module keeps beside them, also in a dict or a list."""
+    found = {}
+    for path, module in model.named_modules():
+        for name, held in vars(module).items():
+            inner = (
+                held.items() if isinstance(held, dict) else enumerate(held) if isinstance(held, list) else ()
+            )
+            found |= {f"{path}.{name}": held, **{f"{path}.{name}.{key}": x for key, x in inner}}
+    return {name.lstrip("."): x for name, x in found.items() if isinstance(x, torch.Tensor | int | float)}
 
 
 class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
@@ -40,7 +43,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self.output_names: list[str] = []
         #: Each autograd.Function that was applied. Its backward may well be the derivative of its forward.
-        self.functions: set[str] = set()
+        self.functions: set[Any] = set()
         self._assigned: list[str] = []
         self._hooks = self._infers = False
 
@@ -59,7 +62,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
         self._assigned = [name for name, x in before.items() if after.get(name) is not x]
         self.output_names = list(outputs)
         self.functions = {
-            node._forward_cls.__name__
+            node._forward_cls
             for node in _backward_nodes(outputs.values())
             if isinstance(node, torch.autograd.function.BackwardCFunction)
         }
@@ -75,7 +78,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
             yield f"forward registers a hook on a tensor, but {_NO_HOOKS}"
         if trains and self._infers:
             yield "forward uses torch.inference_mode, which export does not record; use torch.no_grad"
-        if trains and "CheckpointFunction" in self.functions:
+        if trains and CheckpointFunction in self.functions:
             yield (
                 "forward uses reentrant checkpointing, which export takes for no_grad; pass "
                 "use_reentrant=False, or turn it off and split with recompute=True"

@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from . import layer_rules, tensor_rules  # noqa: F401  (they fill RULES)
+from . import layer_rules, line_rules, tensor_rules  # noqa: F401  (they fill RULES)
 from .call import RULES, Call, Constants, Unsupported, dtype_name, require
 from .graph import Graph, Value
 

@@ -47,7 +47,7 @@ def _repeat(call: Call, x: Value, repeats: list[int]) -> Value:
     return call.graph.reshape(repeated, call.shape)
 
 
-@rule("zeros_like new_zeros ones_like new_ones full_like new_full")
+@rule("zeros_like new_zeros new_empty ones_like new_ones full_like new_full")
 def _filled(call: Call, _x: Value, *args: Any) -> torch.Tensor:
     number = args[call.name == "new_full"] if "full" in call.name else "ones" in call.name
     return torch.full(call.shape, number, dtype=call.example.dtype)
@@ -180,7 +180,7 @@ def _power(call: Call, x: Any, exponent: Any = None) -> Value:
     return call.graph.pure("pow", call.value(x, "f32"), exponent=float(exponent))
 
 
-@rule("relu silu tanh sigmoid exp log erf")
+@rule("relu silu tanh sigmoid exp log erf sin cos")
 def _function(call: Call, x: Value) -> Value:
     require(call.dtype == "f32", "on integers")
     return call.graph.pure(call.name, call.value(x, "f32"))
@@ -238,6 +238,24 @@ def _choose(call: Call, mask: Any, *choices: Any) -> Value:
     else:
         chosen = graph.where(mask, a, b)
     return graph.broadcast(chosen, call.shape)
+
+
+@rule("clamp clip clamp_min clamp_max")
+def _clamp(call: Call, x: Any, *bounds: Any) -> Value:
+    y = call.value(x, call.dtype)
+    for key, bound in zip(("max",) if call.name == "clamp_max" else ("min", "max"), bounds, strict=False):
+        if isinstance(bound, int | float):
+            y = call.graph.pure("clamp", y, **{key: bound})
+        elif bound is not None:
+            limit = call.value(bound, call.dtype)
+            y = call.graph.where(call.graph.compare(y, "lt" if key == "min" else "gt", limit), limit, y)
+    return call.graph.broadcast(y, call.shape)
+
+
+@rule("maximum minimum")
+def extreme(call: Call, a: Any, b: Any) -> Value:
+    name = "maximum" if call.name.startswith("max") else "minimum"
+    return call.graph.combine(name, call.value(a, call.dtype), call.value(b, call.dtype))
 
 
 @rule("sum mean any all")
