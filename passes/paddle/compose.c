@@ -56,22 +56,13 @@ int emit_concat(lowering *l, const int *parts, int count, int axis) {
 }
 
 int emit_positions(lowering *l, int64_t count) {
-  int run = emit_filled(l, &(type){.dtype = DTYPE_I64, .rank = 1, .dims = {1}}, 0);
-  for (int64_t length = 1; length < count; length *= 2)
-    run = emit_concat(l, VALUES(run, emit_scaled(l, run, 1, (double)length)), 0);
-  return emit_slice(l, run, 0, 0, count);
+  return emit_op(l, OP_IOTA, NULL, 0, NO_SETTINGS, &(type){.dtype = DTYPE_I64, .rank = 1, .dims = {count}});
 }
 
 int emit_where_positive(lowering *l, int signal, int x) {
-  type shape;
-  dtype element = type_of(l, x)->dtype;
-  if (!type_broadcast(type_of(l, x), type_of(l, signal), &shape))
-    cannot_lower(l, "its operands do not broadcast");
-  signal = emit_cast(l, signal, DTYPE_F32);
-  if (!dtype_is_float(element))
-    return emit_binary(l, OP_MUL, x, emit_cast(l, emit_nonzero(l, emit_map(l, OP_RELU, signal)), element));
-  x = emit_broadcast(l, x, &shape);
-  return emit_binary(l, OP_RELU_GRAD, x, emit_broadcast(l, signal, &shape));
+  int zero = emit_number(l, type_of(l, signal)->dtype, 0);
+  int holds = emit_op(l, OP_COMPARE, VALUES(signal, zero), SETTINGS(attr_string("relation", "gt")), NULL);
+  return emit_op(l, OP_WHERE, VALUES(holds, x, emit_number(l, type_of(l, x)->dtype, 0)), NO_SETTINGS, NULL);
 }
 
 int emit_nonzero(lowering *l, int x) { return emit_cast(l, emit_cast(l, x, DTYPE_BOOL), DTYPE_F32); }

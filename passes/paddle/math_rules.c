@@ -107,46 +107,29 @@ static void logarithm_grad(lowering *l, int kind) {
   give_result(l, 0, emit_binary(l, kind, tensor_operand(l, 1), x));
 }
 
-static void sigmoid(lowering *l, int kind) { give_result(l, 0, emit_map(l, kind, tensor_operand(l, 0))); }
-
 static void sigmoid_grad(lowering *l, int kind) {
   int y = tensor_operand(l, 0), slope = emit_binary(l, kind, y, complement(l, y));
   give_result(l, 0, product(l, tensor_operand(l, 1), slope));
 }
 
-/* Integers are subtracted before they are cast, so that near ones stay apart. */
-static int difference(lowering *l, int a, int b) {
-  if (type_of(l, a)->dtype <= DTYPE_I32) a = emit_cast(l, a, DTYPE_I64);
-  return emit_cast(l, emit_binary(l, OP_SUB, a, b), DTYPE_F32);
-}
+enum { EQ, NE, LT, LE, GT, GE };
 
-/* As f32: whether the first operand is above the second (sign 1), below it (-1), or either (0). */
-static int ordered(lowering *l, int sign) {
+static int related(lowering *l, int relation) {
+  static const char *const names[] = {"eq", "ne", "lt", "le", "gt", "ge"};
   int a = tensor_operand(l, 0), b = tensor_operand(l, 1);
-  if (type_of(l, a)->dtype == DTYPE_F32 &&
-      type_of(l, b)->dtype == DTYPE_F32) { /* infinities do not subtract */
-    attr relation = attr_string("relation", sign > 0 ? "gt" : sign < 0 ? "lt" : "ne");
-    return emit_cast(l, emit_op(l, OP_COMPARE, VALUES(a, b), SETTINGS(relation), NULL), DTYPE_F32);
-  }
-  int gap = difference(l, a, b);
-  return emit_nonzero(l, sign ? emit_map(l, OP_RELU, emit_scaled(l, gap, sign, 0)) : gap);
+  dtype common = dtype_promote(type_of(l, a)->dtype, type_of(l, b)->dtype);
+  a = emit_cast(l, a, common);
+  return emit_op(l, OP_COMPARE, VALUES(a, emit_cast(l, b, common)),
+                 SETTINGS(attr_string("relation", names[relation])), NULL);
 }
 
-/* As f32: whether the operand is not NaN. */
-static int is_number(lowering *l, int operand) {
-  int x = tensor_operand(l, operand);
-  if (type_of(l, x)->dtype != DTYPE_F32) return emit_number(l, DTYPE_F32, 1);
-  return emit_cast(l, emit_op(l, OP_COMPARE, VALUES(x, x), SETTINGS(attr_string("relation", "eq")), NULL),
-                   DTYPE_F32);
-}
+static void compare(lowering *l, int relation) { give_result(l, 0, related(l, relation)); }
 
-static void compare(lowering *l, int sign) { give_result(l, 0, emit_cast(l, ordered(l, sign), DTYPE_BOOL)); }
-
-/* NaN is in no order, so that "not above" is not "at most". */
-static void compare_not(lowering *l, int sign) {
-  int holds = complement(l, ordered(l, sign));
-  if (sign) holds = emit_binary(l, OP_MUL, emit_binary(l, OP_MUL, holds, is_number(l, 0)), is_number(l, 1));
-  give_result(l, 0, emit_cast(l, holds, DTYPE_BOOL));
+/* An op of ours that takes the same operands. */
+static void same(lowering *l, int kind) {
+  int args[3], count = op_info_of(kind)->least_args;
+  for (int i = 0; i < count; i++) args[i] = tensor_operand(l, i);
+  give_result(l, 0, emit_op(l, kind, args, count, NO_SETTINGS, NULL));
 }
 
 static void logic(lowering *l, int kind) {
@@ -157,24 +140,16 @@ static void logic(lowering *l, int kind) {
   give_result(l, 0, emit_cast(l, truth, DTYPE_BOOL));
 }
 
-/* `first` is 0 for where, and else the sign that makes an extreme take its first operand. */
-static int takes_first(lowering *l, int first) {
-  return first ? ordered(l, first) : emit_nonzero(l, tensor_operand(l, 0));
-}
-
-static void choose(lowering *l, int first) {
-  int mask = takes_first(l, first);
-  if (first) mask = emit_binary(l, OP_ADD, mask, complement(l, is_number(l, 0))); /* an extreme keeps a NaN */
-  int a = emit_where_positive(l, mask, tensor_operand(l, !first));
-  int others = complement(l, mask);
-  give_result(l, 0, emit_binary(l, OP_ADD, a, emit_where_positive(l, others, tensor_operand(l, !first + 1))));
-}
-
-static void where_grad(lowering *l, int first) {
-  int mask = takes_first(l, first), dy = tensor_operand(l, 3);
+/* The gradient goes to operand `first` where the mask holds, and else to the one after it. */
+static void share_gradient(lowering *l, int mask, int first) {
+  int dy = tensor_operand(l, l->op->arg_count - 1), zero = emit_number(l, type_of(l, dy)->dtype, 0);
   for (int i = 0; i < 2; i++)
-    if (is_wanted(l, i)) give_summed(l, i, i + 1, emit_where_positive(l, i ? complement(l, mask) : mask, dy));
+    if (is_wanted(l, i))
+      give_summed(l, i, first + i,
+                  emit_op(l, OP_WHERE, VALUES(mask, i ? zero : dy, i ? dy : zero), NO_SETTINGS, NULL));
 }
+
+static void where_grad(lowering *l, int first) { share_gradient(l, tensor_operand(l, 0), first); }
 
 /* `sign` is 1 for the upper triangle. Its gradient is the same op. */
 static void triangle(lowering *l, int sign) {
@@ -246,7 +221,11 @@ const lowering_rule paddle_math_rules[] = {
     {"softmax_grad", activation, OP_SOFTMAX_GRAD},
     {"log", activation, OP_LOG},
     {"log_grad", logarithm_grad, OP_DIV},
-    {"sigmoid", sigmoid, OP_SIGMOID},
+    {"sigmoid", same, OP_SIGMOID},
+    {"exp", same, OP_EXP},
+    {"erf", same, OP_ERF},
+    {"sin", same, OP_SIN},
+    {"cos", same, OP_COS},
     {"sigmoid_grad", sigmoid_grad, OP_MUL},
     {"pow", power, 0},
     {"pow_grad", power_grad, 0},
@@ -256,22 +235,22 @@ const lowering_rule paddle_math_rules[] = {
     {"sqrt_grad", root_grad, 1},
     {"rsqrt", power, -1},
     {"rsqrt_grad", root_grad, -1},
-    {"greater_than", compare, 1},
-    {"less_than", compare, -1},
-    {"not_equal", compare, 0},
-    {"less_equal", compare_not, 1},
-    {"greater_equal", compare_not, -1},
-    {"equal", compare_not, 0},
+    {"greater_than", compare, GT},
+    {"less_than", compare, LT},
+    {"not_equal", compare, NE},
+    {"less_equal", compare, LE},
+    {"greater_equal", compare, GE},
+    {"equal", compare, EQ},
     {"logical_and", logic, OP_MUL},
     {"logical_or", logic, OP_ADD},
     {"logical_not", logic, OP_SUB},
     {"bitwise_and", logic, OP_MUL},
     {"bitwise_or", logic, OP_ADD},
     {"bitwise_not", logic, OP_SUB},
-    {"where", choose, 0},
-    {"where_grad", where_grad, 0},
-    {"maximum", choose, 1},
-    {"minimum", choose, -1},
+    {"where", same, OP_WHERE},
+    {"where_grad", where_grad, 1},
+    {"maximum", same, OP_MAXIMUM},
+    {"minimum", same, OP_MINIMUM},
     {"triu", triangle, 1},
     {"triu_grad", triangle, 1},
     {"tril", triangle, -1},

@@ -72,6 +72,20 @@ RULES = [
     ("%y = silu(%a)", [(3, 7)], lambda a: a / (1 + np.exp(-a))),
     ("%y = tanh(%a)", [(3, 7)], np.tanh),
     ("%y = sigmoid(%a)", [(3, 7)], lambda a: 1 / (1 + np.exp(-a))),
+    ("%s = sin(%a)\n%y = cos(%s)", [(3, 7)], lambda a: np.cos(np.sin(a))),
+    ('%m = compare(%a, %b) {relation = "lt"}\n%y = where(%m, %a, %b)', [(3, 7), (7,)], np.minimum),
+    ("%y = maximum(%a, %b)", [(3, 7), (3, 1)], np.maximum),
+    ("%y = minimum(%a, %b)", [(3, 7), (3, 7)], np.minimum),
+    ("%y = clamp(%a) {min = -0.5, max = 0.7}", [(3, 7)], lambda a: a.clip(-0.5, 0.7)),
+    ("%y = max(%a) {axis = 0}", [(3, 7)], lambda a: a.max(0)),
+    ("%y = logsumexp(%a) {keep = true}", [(3, 7)], lambda a: np.log(np.exp(a).sum(1, keepdims=True))),
+    ("%y, %i = topk(%a) {k = 2}", [(3, 7)], lambda a: -np.sort(-a)[:, :2]),
+    ("%i = argmax(%a) {keep = true}\n%y = gather(%a, %i)", [(3, 7)], lambda a: a.max(1, keepdims=True)),
+    (
+        "%i = iota {axis = 0} : i64[3, 2]\n%y = scatter_add(%a, %i, %b)",
+        [(3, 3), (3, 2)],
+        lambda a, b: a + np.diag(b.sum(1)),
+    ),
     ("%y = exp(%a)", [(3, 7)], np.exp),
     ("%y = erf(%a)", [(3, 7)], np.vectorize(math.erf)),
     ("%s = pow(%a) {exponent = 2}\n%y = log(%s)", [(3, 7)], lambda a: np.log(a * a)),
@@ -199,10 +213,14 @@ def test_an_opaque_op_gets_an_opaque_gradient(cli):
 
 
 def test_every_rule_is_checked_somewhere():
-    sources = "".join(path.read_text() for path in (ROOT / "passes").glob("**/gradient_rules*.c"))
+    sources = "".join(path.read_text() for path in (ROOT / "ir" / "ops").glob("*.c"))
     files = [*(ROOT / "tests").glob("**/*gradients*.py"), ROOT / "tests" / "runtime" / "test_mesh_runs.py"]
     tests = "".join(path.read_text() for path in files)
     # Only sharding makes these, and the tests of meshes compare what it trains with one rank's result.
     generated = {"own_rows", "redistribute", "pack_shard", "unpack_shard"}
-    ops = {name.lower() for name in re.findall(r"\[OP_(\w+)\] = of_", sources)} - generated - {"opaque"}
+    ops = (
+        {name.lower() for name in re.findall(r"DEFINE_OP\(\s*(\w+),[^;]*\.(?:gradient|decompose) =", sources)}
+        - generated
+        - {"opaque"}
+    )
     assert ops and not {op for op in ops if f"= {op}(" not in tests}

@@ -73,6 +73,8 @@ static double activation(const op *o, double a, double b) {
     case OP_SQRT: return sqrt(a);
     case OP_SIGMOID: return 1 / (1 + exp(-a));
     case OP_EXP: return exp(a);
+    case OP_SIN: return sin(a);
+    case OP_COS: return cos(a);
     case OP_ERF: return erf(a);
     case OP_POW: return pow(a, op_float(o, "exponent"));
     case OP_GELU: return gelu(o, a);
@@ -99,6 +101,38 @@ static bool compared(const op *o, long double a, long double b) {
   return (a == b) == op_string_is(o, "relation", "eq");
 }
 
+/* The element of x at `place` on the line that element i of y is on. */
+static int64_t on_line(const op *o, const type *x, const type *y, int64_t i, int64_t place) {
+  int axis = op_axis(o, y);
+  return place_in(x, y, axis, place - index_along(y, axis, i), i);
+}
+
+static long double scattered(const op *o, const tensor *t, int64_t i) {
+  long double sum = t[0].at[i];
+  int axis = op_axis(o, t[0].type);
+  for (int64_t k = 0; k < t[1].type->dims[axis]; k++) {
+    int64_t from = on_line(o, t[1].type, t[0].type, i, k);
+    if ((int64_t)t[1].at[from] == index_along(t[0].type, axis, i))
+      sum = combined(OP_ADD, t[0].type->dtype, sum, t[2].at[from]);
+  }
+  return sum;
+}
+
+/* The place whose element has as many before it, in order, as element i of the result has. */
+static int64_t place_with_rank(const op *o, const tensor *t, int64_t i) {
+  const type *x = t[0].type, *y = t[1].type;
+  int axis = op_axis(o, x);
+  for (int64_t place = 0;; place++) {
+    int64_t before = 0;
+    for (int64_t k = 0; k < x->dims[axis]; k++) {
+      long double own = t[0].at[on_line(o, x, y, i, place)], other = t[0].at[on_line(o, x, y, i, k)];
+      bool is_tie = own == other || (isnan(own) && isnan(other));
+      before += is_tie ? k < place : (isnan(other) || other > own) == op_bool(o, "largest");
+    }
+    if (before == index_along(y, axis, i)) return place;
+  }
+}
+
 /* Element i of the result, for the ops where that is one expression. */
 static long double element(const module *m, const op *o, const kernel_call *call, const tensor *t,
                            int64_t i) {
@@ -116,6 +150,14 @@ static long double element(const module *m, const op *o, const kernel_call *call
                       t[1].at[broadcast_source(t[1].type, y, i)]);
     case OP_COMPARE:
       return compared(o, t[0].at[broadcast_source(x, y, i)], t[1].at[broadcast_source(t[1].type, y, i)]);
+    case OP_WHERE: {
+      const tensor *chosen = &t[t[0].at[broadcast_source(x, y, i)] != 0 ? 1 : 2];
+      return chosen->at[broadcast_source(chosen->type, y, i)];
+    }
+    case OP_IOTA: return (long double)index_along(y, op_axis(o, y), i);
+    case OP_GATHER: return t[0].at[on_line(o, x, y, i, (int64_t)t[1].at[i])];
+    case OP_SCATTER_ADD: return scattered(o, t, i);
+    case OP_TOP_PLACES: return (long double)place_with_rank(o, t, i);
     case OP_MASKED_FILL:
       return t[1].at[broadcast_source(t[1].type, y, i)] != 0 ? op_float(o, "value")
                                                              : t[0].at[broadcast_source(x, y, i)];

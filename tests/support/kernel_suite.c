@@ -221,10 +221,11 @@ const uint64_t *check_all_kernels(arena *a, kernel_trial trial) {
     hashes[i] = check_kernel(a, trial, &kernel_cases[i]);
     covered[op_kind_named(text, strcspn(text, "( "))] = true;
   }
-  const unsigned interpreted = TRAIT_NAMED | TRAIT_SENDS | TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES;
-  for (op_kind kind = OP_OPAQUE + 1; kind <= OP_ASSIGN; kind++) {
+  const unsigned interpreted =
+      TRAIT_MESH | TRAIT_NAMED | TRAIT_SENDS | TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES;
+  for (op_kind kind = OP_OPAQUE + 1; kind < OP_KIND_COUNT; kind++) {
     bool needs_none = (op_info_of(kind)->traits & interpreted) || kind == OP_MINIMIZE || kind == OP_OUTPUT ||
-                      kind == OP_REPORT;
+                      kind == OP_REPORT || op_info_of(kind)->decompose;
     if (!needs_none && !covered[kind]) fail_msg("%s has no kernel case", op_info_of(kind)->name);
   }
   return hashes;

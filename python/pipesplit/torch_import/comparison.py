@@ -107,8 +107,8 @@ class Comparison:
         outputs = self._in_torch()
         if _state_of_generators() != generators:
             raise Error(
-                "forward draws from Python's or NumPy's random generator, but a program would keep one draw for "
-                "ever; make what varies an input"
+                "forward draws from Python's or NumPy's random generator, but a program would keep one "
+                "draw for ever; make what varies an input"
             )
         changed = [
             name

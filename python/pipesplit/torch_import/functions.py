@@ -1,4 +1,4 @@
-"""Export keeps only the forward of an autograd.Function, which is right only if its backward is the derivative."""
+"""Export keeps only the forward of an autograd.Function, so its backward must be the derivative."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,7 @@
 """A loss as the terms of `minimize`, so that a step is one pass over the whole batch.
 
-A count is a number that sums or averages the data over the batch, and has no gradient. Wherever a quotient by one
-reaches the loss through linear ops alone, the division is taken out of them, and left to the whole step.
+A count is a number that sums or averages the data over the batch, and has no gradient. Wherever a quotient
+by one reaches the loss through linear ops alone, the division is taken out, and left to the whole step.
 """
 
 import itertools
@@ -135,8 +135,8 @@ class Terms:
         if _is_number(count) and self._is_linear(count):
             return count
         raise Error(
-            "the loss is divided by a statistic of the batch that micro-batches' own do not add up to; divide "
-            "each term by one plain sum, such as mask.sum(), for a count of 0 gives a loss of 0"
+            "the loss is divided by a statistic of the batch that micro-batches' own do not add up to; "
+            "divide each term by one plain sum, such as mask.sum(), for a count of 0 gives a loss of 0"
         )
 
     def _is_linear(self, x: Value) -> bool:
