@@ -24,6 +24,9 @@ install(FILES docs/plan.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/pipespl
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(TARGETS pipesplit-static pipesplit-runtime-static EXPORT pipesplit)
 install(DIRECTORY include/pipesplit TYPE INCLUDE)
+if(SKBUILD) # the Python package reads its structs from them
+  install(DIRECTORY include/pipesplit TYPE INCLUDE COMPONENT program)
+endif()
 install(FILES docs/pipesplit.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(DIRECTORY docs/ TYPE DOC FILES_MATCHING PATTERN *.md)
 install(FILES LICENSE TYPE DOC RENAME copyright)

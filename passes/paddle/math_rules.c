@@ -6,10 +6,6 @@
 static int negated(lowering *l, int x) { return emit_scaled(l, x, -1, 0); }
 static int complement(lowering *l, int x) { return emit_scaled(l, x, -1, 1); }
 static int product(lowering *l, int a, int b) { return emit_binary(l, OP_MUL, a, b); }
-static int inverse(lowering *l, int x) {
-  return emit_binary(l, OP_DIV, emit_number(l, type_of(l, x)->dtype, 1), x);
-}
-
 static void binary(lowering *l, int kind) {
   int a = tensor_operand(l, 0), b = tensor_operand(l, 1);
   if (kind == OP_DIV && !dtype_is_float(type_of(l, a)->dtype) && !dtype_is_float(type_of(l, b)->dtype))
@@ -69,16 +65,8 @@ static void activation(lowering *l, int kind) {
   give_result(l, 0, emit_op(l, kind, args, 1 + gradient, &form, form.key != NULL, NULL));
 }
 
-/* Whole and half exponents, which also suit a base of 0 or below, by repeated squaring. */
 static int raised(lowering *l, int x, double exponent) {
-  if (exponent == 0) return emit_filled(l, type_of(l, x), 1);
-  if (exponent < 0) return inverse(l, raised(l, x, -exponent));
-  if (!(exponent <= 64) || 2 * exponent != floor(2 * exponent))
-    cannot_lower(l, "its exponent is %g", exponent);
-  if (exponent != floor(exponent)) return raised(l, emit_map(l, OP_SQRT, x), 2 * exponent);
-  if (exponent == 1) return x;
-  int even = raised(l, product(l, x, x), floor(exponent / 2));
-  return fmod(exponent, 2) != 0 ? product(l, even, x) : even;
+  return exponent == 1 ? x : emit_op(l, OP_POW, VALUES(x), SETTINGS(attr_float("exponent", exponent)), NULL);
 }
 
 /* `halves` is twice the exponent, or 0 where the op states it. */

@@ -9,12 +9,11 @@ import threading
 import warnings
 import weakref
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ._structs import ContextOptions, Output, Report, Write
+from ._structs import struct
 
 PathLike = str | os.PathLike[str]
-_Options = TypeVar("_Options", bound=ctypes.Structure)
 
 _KINDS = ("ok", "input", "usage", "proof", "memory", "io", "run", "timeout")
 _NOTE, _WARNING = 0, 1
@@ -75,21 +74,29 @@ def encode(text: PathLike) -> bytes:
     return encoded
 
 
-def options(struct: type[_Options], **fields: Any) -> _Options:
-    """An options struct. A field given as None keeps its default, and no integer wraps round unseen."""
-    filled = struct(size=ctypes.sizeof(struct))
-    kinds = {field[0]: field[1] for field in struct._fields_}
-    for name, value in fields.items():
+def options(name: str, **fields: Any) -> Any:
+    """A struct of the headers. A field given as None keeps its default, and no integer wraps round unseen."""
+    filled, kinds = struct(name)(), dict(struct(name)._fields_)
+    if "size" in kinds:
+        filled.size = ctypes.sizeof(filled)
+    for field, value in fields.items():
+        if field not in kinds:
+            raise TypeError(f"there is no option {field!r}")
         if value is None:
             continue
-        setattr(filled, name, encode(value) if kinds[name] is ctypes.c_char_p else value)
-        is_integer = kinds[name] in (ctypes.c_int, ctypes.c_int64, ctypes.c_uint64)
-        if is_integer and getattr(filled, name) != operator.index(value):
-            raise ValueError(f"{name} is {value}, which is out of range")
+        kind = kinds[field]
+        setattr(
+            filled,
+            field,
+            encode(value) if kind is ctypes.c_char_p else kind(value) if callable(value) else value,
+        )
+        is_integer = kind in (ctypes.c_int, ctypes.c_int64, ctypes.c_uint64)
+        if is_integer and getattr(filled, field) != operator.index(value):
+            raise ValueError(f"{field} is {value}, which is out of range")
     return filled
 
 
-def _release(handles: list[tuple[Any, ctypes.c_void_p]], _report: object) -> None:
+def _release(handles: list[tuple[Any, ctypes.c_void_p]], _callbacks: object) -> None:
     for destroy, handle in reversed(handles):
         destroy(handle)
 
@@ -111,14 +118,14 @@ class Context:
             place += [str(given.line)] if given.file and given.line else []
             diagnostics.append((given.severity, ":".join([*place, " "]).lstrip() + decode(given.message)))
 
-        report = Report(keep)
-        address = self.library.ps_context_create(ctypes.byref(options(ContextOptions, report=report)))
+        chosen = options("ps_context_options", report=keep)
+        address = self.library.ps_context_create(ctypes.byref(chosen))
         if not address:
             raise MemoryError
         self.handle = ctypes.c_void_p(address)
         self._handles = [(self.library.ps_context_destroy, self.handle)]
         # Not at exit, when another thread may still be inside a call.
-        weakref.finalize(self, _release, self._handles, report).atexit = False
+        weakref.finalize(self, _release, self._handles, chosen).atexit = False
 
     def call(self, function: Any, *arguments: Any) -> None:
         """Calls a function that returns a ps_status. Notes are logged, and warnings are Python's."""
@@ -151,5 +158,5 @@ class Context:
             parts.append(ctypes.string_at(start, length))
             return True
 
-        self.call(function, *arguments, ctypes.byref(Output(write=Write(write))))
+        self.call(function, *arguments, ctypes.byref(options("ps_output", write=write)))
         return decode(b"".join(parts))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._library import encode
-from ._structs import NamedTensor
+from ._structs import struct
 
 Array = NDArray[Any]
 
@@ -38,14 +38,14 @@ class TensorList:
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self._arrays = {name: _dense(name, value) for name, value in tensors.items()}
         self.count = len(self._arrays)
-        self.items = (NamedTensor * self.count)()
+        self.items = (struct("ps_named_tensor") * self.count)()
         for item, (name, array) in zip(self.items, self._arrays.items(), strict=True):
             item.name, item.dtype, item.rank = encode(name), _DTYPES.index(array.dtype.name), array.ndim
             item.shape = (ctypes.c_int64 * array.ndim)(*array.shape)
             item.data = array.ctypes.data
 
 
-def copy_of(tensor: NamedTensor) -> Array:
+def copy_of(tensor: Any) -> Array:
     """NumPy has no bfloat16, so that comes as float32."""
     name = _DTYPES[tensor.dtype]
     array = np.empty(tensor.shape[: tensor.rank], np.uint16 if name == "bfloat16" else name)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ._library import Context, PathLike, decode, encode, options
-from ._structs import Layout, Output, ShowOptions
 
 Costs = Mapping[str, Any] | PathLike
 
@@ -62,7 +61,7 @@ class Plan:
         return self._context.text(self._context.library.ps_plan_write_torch_csv, self._handle)
 
     def save(self, path: PathLike) -> None:
-        output = Output(path=encode(path))
+        output = options("ps_output", path=path)
         self._context.call(self._context.library.ps_plan_write, self._handle, ctypes.byref(output))
 
     @functools.cached_property
@@ -96,7 +95,7 @@ class Plan:
         self, *, as_html: bool = False, width: int | None = None, trace: PathLike | None = None
     ) -> str:
         """The timeline as text, or as a page. `trace` lays a run's last step beside the prediction."""
-        chosen = options(ShowOptions, format=int(as_html), width=width, trace=trace)
+        chosen = options("ps_show_options", format=int(as_html), width=width, trace=trace)
         return self._context.text(self._context.library.ps_plan_show, self._handle, ctypes.byref(chosen))
 
     def _repr_html_(self) -> str:
@@ -138,7 +137,7 @@ def _layout(costs: Costs | None, memory_limit: int | str | None, **fields: Any) 
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "costs.json"
             path.write_text(json.dumps(dict(costs), default=lambda array: array.tolist()))
             costs = path
-        yield ctypes.byref(options(Layout, costs=costs, memory_limit=_bytes_of(memory_limit), **fields))
+        yield ctypes.byref(options("ps_layout", costs=costs, memory_limit=_bytes_of(memory_limit), **fields))
 
 
 def _load_module(context: Context, program: Program | PathLike) -> ctypes.c_void_p:
@@ -169,10 +168,12 @@ def split(
     shard_optimizer: bool = False,
     recompute: bool = False,
     stage: int | None = None,
-    micro_batch_size: int | None = None,
-    sequence: int | None = None,
+    **more: Any,
 ) -> Plan:
-    """Compiles a program, or the file that holds one, into a verified plan, as `pipesplit split` does."""
+    """Compiles a program, or the file that holds one, into a verified plan, as `pipesplit split` does.
+
+    `more` are any other fields of `ps_layout`, such as `micro_batch_size`.
+    """
     context = Context()
     module = _load_module(context, program)
     kept = program if isinstance(program, Program) else None
@@ -188,8 +189,7 @@ def split(
         tp=tp,
         shard_optimizer=shard_optimizer,
         recompute=recompute,
-        micro_batch_size=micro_batch_size,
-        sequence=sequence,
+        **more,
     ) as layout:
         if stage is None:
             return _make_plan(context, "ps_plan_compile", module, layout, program=kept)

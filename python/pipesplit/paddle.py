@@ -1,8 +1,7 @@
 """pipesplit in place of Paddle's pipeline passes.
 
 Importing this module registers a pass `pipesplit_NAME` beside each `pipeline_scheduler_NAME`, with the same
-attributes and the same result. It needs Paddle, and runs the package's own `pipesplit` program unless the
-environment variable PIPESPLIT_PROGRAM names another.
+attributes and the same result.
 
 Paddle's JSON drops what pipelines need and Paddle cannot load text. So the program goes to pipesplit as
 printed text, and the sub-programs are rebuilt here from the original's ops.
@@ -11,14 +10,8 @@ printed text, and the sub-programs are rebuilt here from the original's ops.
 from __future__ import annotations
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import tempfile
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import paddle
@@ -26,6 +19,8 @@ from paddle.base import core
 from paddle.base.libpaddle import pir
 from paddle.distributed.passes.pass_base import PassBase, register_pass
 from paddle.distributed.passes.pass_utils import set_skip_gc_vars
+
+import pipesplit
 
 __all__ = ["SCHEDULES", "PipesplitError", "apply_pass", "rebuild", "replace_paddle_passes", "split"]
 
@@ -44,44 +39,27 @@ class PipesplitError(RuntimeError):
     """pipesplit refused the program. The message is its own."""
 
 
-def _find_program() -> str:
-    folders = os.pathsep.join([str(Path(__file__).parent / "native" / "bin"), *os.get_exec_path()])
-    found = os.environ.get("PIPESPLIT_PROGRAM") or shutil.which("pipesplit", path=folders)
-    if not found:
-        raise PipesplitError("the pipesplit program is not on the path; set PIPESPLIT_PROGRAM to it")
-    return found
-
-
-def _flags(schedule: str, attrs: Mapping[str, Any]) -> list[str]:
-    flags = [
-        f"--schedule={schedule}",
-        f"--stage={attrs.get('pp_stage') or 0}",
-        f"--pp={attrs.get('pp_degree') or 1}",
-        f"--micro-batches={attrs.get('num_micro_batches') or 1}",
-    ]
-    if schedule.upper() in ("VPP", "ZBVPP") and attrs.get("vpp_degree"):
-        flags.append(f"--chunks={attrs['vpp_degree']}")
-    if schedule.upper() == "VPP" and attrs.get("split_backward"):
-        flags.append("--split-backward")
-    for key in ("cut_forward", "cut_backward"):
-        if cuts := attrs.get(key):
-            positions = cuts if isinstance(cuts, str) else ",".join(map(str, cuts))
-            flags.append(f"--{key.replace('_', '-')}={positions}")
-    return flags
+def _cuts(given: Any) -> str | None:
+    return None if not given else given if isinstance(given, str) else ",".join(map(str, given))
 
 
 def split(program: Any, schedule: str, attrs: Mapping[str, Any]) -> _Json:
     """pipesplit's plan for one rank's program. Saved as JSON, it is what `pipesplit verify` takes."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "program.txt").write_text(str(program), encoding="utf-8")
-        command = [os.path.abspath(_find_program()), "split", "program.txt", *_flags(schedule, attrs)]
-        done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode:
-        raise PipesplitError(done.stderr.strip() or f"pipesplit ended with status {done.returncode}")
-    for line in done.stderr.splitlines():
-        if "warning: " in line:
-            warnings.warn(line.partition("warning: ")[2], stacklevel=2)
-    plan: _Json = json.loads(done.stdout)
+    try:
+        made = pipesplit.split(
+            pipesplit.Program(str(program), "program.txt"),
+            attrs.get("pp_degree") or 1,
+            attrs.get("num_micro_batches") or 1,
+            schedule,
+            stage=attrs.get("pp_stage") or 0,
+            chunks=attrs.get("vpp_degree") or None if schedule.upper() in ("VPP", "ZBVPP") else None,
+            split_backward=schedule.upper() == "VPP" and bool(attrs.get("split_backward")),
+            cut_forward=_cuts(attrs.get("cut_forward")),
+            cut_backward=_cuts(attrs.get("cut_backward")),
+        )
+    except (pipesplit.Error, ValueError) as refusal:
+        raise PipesplitError(str(refusal)) from None
+    plan: _Json = json.loads(made.to_json())
     return plan
 
 

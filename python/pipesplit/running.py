@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ._library import PathLike, decode, options, runtime_library
-from ._structs import OnOutput, OnParameter, OnStep, RunOptions
 from ._tensors import Array, TensorList, copy_of
 from .compiler import Plan, Program
 
@@ -102,27 +101,17 @@ def run(
     *,
     steps: int | None = None,
     evaluate: bool = False,
-    tokens: PathLike | None = None,
-    token_type: str | None = None,
-    seed: int = 0,
-    device: str = "cpu",
     transport: str = "threads",
-    threads: int | None = None,
-    timeout: float | None = None,
-    save: PathLike | None = None,
-    trace: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    every: int | None = None,
-    keep: int | None = None,
     resume: PathLike | None = None,
-    data_position: str | None = None,
     on_step: Callable[[int, float | None], object] | None = None,
+    **more: Any,
 ) -> Result:
     """Trains, or runs forward only, as `pipesplit run` does. `data` may also be "random".
 
     Micro-batches take rows of each input in order, wrapping round. Without `steps`, training takes one step,
     and a forward-only run goes through the data once. So does `evaluate`, whose one loss is over all rows.
-    `on_step(step, loss)` runs on another thread.
+    `on_step(step, loss)` runs on another thread. `more` are any other fields of `ps_run_options`, such as
+    `tokens`, `seed`, `device`, `save` and `checkpoint`.
     """
     if steps is not None and steps < 1:
         raise ValueError(f"steps is {steps}, but must be 1 or more")
@@ -139,29 +128,18 @@ def run(
         _give_tensors(weights, "weights", "weight", fields),
     ]
     chosen = options(
-        RunOptions,
+        "ps_run_options",
         steps=steps,
-        seed=seed,
         transport=transport,
-        device=device,
-        threads=threads,
-        timeout=timeout,
         interrupt=ctypes.pointer(interrupt),
-        tokens=tokens,
-        token_type=token_type,
         evaluate=evaluate,
-        data_position=data_position,
         random_data=random_data,
-        save=save,
-        trace=trace,
-        checkpoint=checkpoint,
-        every=every,
-        keep=keep,
         resume=resume,
-        on_step=OnStep(collector.guarded(collector.step)),
-        on_output=OnOutput(collector.guarded(collector.output)),
-        on_parameter=OnParameter(collector.guarded(collector.parameter)),
+        on_step=collector.guarded(collector.step),
+        on_output=collector.guarded(collector.output),
+        on_parameter=collector.guarded(collector.parameter),
         **fields,
+        **more,
     )
 
     def call(_tensors_outlive_the_call: object = held) -> None:

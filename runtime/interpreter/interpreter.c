@@ -86,7 +86,7 @@ static bool was_written(interpreter *it, int state) {
 static void run_routine(interpreter *it, routine *r) {
   int micro_batch = it->job.micro_batch;
   for (const moving_operand *o = r->moving; o < r->moving + r->moving_count; o++)
-    r->operands[o->operand] = it->base + slot_offset(it->memory, o->slot, micro_batch);
+    r->operands[o->operand] = passing_address(it, o->slot, micro_batch);
   kernel_call call = {.device = it->options.device,
                       .seed = it->options.seed,
                       .step = it->step,

@@ -46,6 +46,8 @@ typedef struct interpreter_options {
   uint64_t seed;
   int64_t first_micro_batch; /* this replica's first, among those of all replicas in a step */
   interpreter_hooks hooks;
+  /* Or NULL. Its parameters and states serve as this one's, where their names and types are the same. */
+  const interpreter *lender;
 } interpreter_options;
 
 typedef struct step_result {

@@ -59,8 +59,9 @@ struct interpreter {
   interpreter_options options;
   mesh_member *mesh; /* options.group is its pipeline */
   const memory_map *memory;
-  char *base;    /* of the device's arena */
-  void *staging; /* host room for any input or output; NULL where buffers are host memory */
+  char *base;             /* of the device's arena */
+  int64_t borrowed_bytes; /* of the lender's tensors, which the arena leaves out */
+  void *staging;          /* host room for any input or output; NULL where buffers are host memory */
   routine *routines;
   rank_tensors parameters, states, inputs, outputs;
 
@@ -77,6 +78,11 @@ struct interpreter {
   double waited;
   step_result result;
 };
+
+/* Of a slot that does not persist. */
+static inline void *passing_address(const interpreter *it, slot s, int micro_batch) {
+  return it->base + (slot_offset(it->memory, s, micro_batch) - it->borrowed_bytes);
+}
 
 /* Whether the interpreter runs the op itself, rather than a kernel. */
 bool interpreter_runs_itself(const op *o);

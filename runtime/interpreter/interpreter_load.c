@@ -5,7 +5,7 @@
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"
 #include "runtime/interpreter/host_kernels.h"
-#include "runtime/interpreter/interpreter_code.h"
+#include "runtime/interpreter/interpreter_state.h"
 #include "runtime/system/host_resources.h"
 
 /* The tensors of one kind, while they are gathered. */
@@ -210,11 +210,11 @@ static void translate_program(loader *l, int p) {
   await_the_rest(l);
 }
 
-static void resolve_operands(interpreter *it, routine *r) {
+static void resolve_operands(interpreter *it, loans lent, routine *r) {
   r->operands = arena_alloc(it->arena, (size_t)r->operand_count, sizeof *r->operands);
   for (int i = 0; i < r->operand_count; i++) {
     if (r->slots[i].frame == NO_FRAME) {
-      r->operands[i] = it->base + r->slots[i].offset;
+      r->operands[i] = fixed_address(it, lent, r->slots[i]);
       continue;
     }
     r->moving = arena_grow(it->arena, r->moving, (size_t)r->moving_count, sizeof *r->moving);
@@ -223,9 +223,9 @@ static void resolve_operands(interpreter *it, routine *r) {
   r->slots = NULL;
 }
 
-static void resolve_buffers(interpreter *it, const tensor_list *list) {
+static void resolve_buffers(interpreter *it, loans lent, const tensor_list *list) {
   for (int i = 0; i < list->tensors->count; i++)
-    list->tensors->items[i].buffer = it->base + slot_offset(it->memory, list->slots[i], 0);
+    list->tensors->items[i].buffer = fixed_address(it, lent, list->slots[i]);
 }
 
 static int64_t largest_of(rank_tensors tensors, int64_t largest) {
@@ -237,10 +237,17 @@ static int64_t largest_of(rank_tensors tensors, int64_t largest) {
 static void start_device(loader *l) {
   interpreter *it = l->it;
   device *d = it->options.device;
-  it->base = d->table->start(d, it->memory->peak_bytes);
-  for (int p = 0; p < it->options.rank->program_count; p++) resolve_operands(it, &it->routines[p]);
-  resolve_buffers(it, &l->parameters);
-  resolve_buffers(it, &l->states);
+  const interpreter *lender = it->options.lender;
+  loans lent = {0};
+  if (lender) borrow_tensors(l->scratch, &lent, it->parameters, l->parameters.slots, lender->parameters);
+  if (lender) borrow_tensors(l->scratch, &lent, it->states, l->states.slots, lender->states);
+  it->borrowed_bytes = settle_loans(&lent);
+  int64_t bytes = it->memory->peak_bytes - it->borrowed_bytes;
+  if (!d->stream) require_host_memory(it->arena, bytes, bytes);
+  it->base = d->table->start(d, bytes);
+  for (int p = 0; p < it->options.rank->program_count; p++) resolve_operands(it, lent, &it->routines[p]);
+  resolve_buffers(it, lent, &l->parameters);
+  resolve_buffers(it, lent, &l->states);
   if (d->stream)
     it->staging = arena_alloc(it->arena, (size_t)largest_of(it->inputs, largest_of(it->outputs, 1)), 1);
 }
@@ -305,7 +312,6 @@ static void prepare_messages(loader *l) {
 
 interpreter *interpreter_load(arena *a, const interpreter_options *options) {
   const rank_plan *rank = options->rank;
-  if (!options->device->stream) require_host_memory(a, rank->memory->peak_bytes, rank->memory->peak_bytes);
   interpreter *it = arena_alloc(options->device->arena, 1, sizeof *it);
   *it = (interpreter){.arena = a, .options = *options, .memory = rank->memory};
   it->mesh = mesh_join(a, &options->plan->layout, options->group);

@@ -1,6 +1,8 @@
-/* What the parts of ps_run share: run.c prepares and launches, and each run_*.c does one thing on a rank. */
+/* What ps_run and ps_trainer share: run_setup.c prepares, and each other run_*.c does one thing on a rank. */
 #ifndef RUNTIME_TRAINER_RUN_H
 #define RUNTIME_TRAINER_RUN_H
+
+#include <string.h>
 
 #include "ir/base/file.h"
 #include "pipesplit/run.h"
@@ -37,7 +39,15 @@ typedef struct run_setup {
   uint64_t seed;
   int64_t first_step, last_step;
   int64_t micro_batches; /* in a step, over all replicas */
+  /* For a ps_trainer. */
+  bool is_shared;        /* the plan is loaded once, for many calls */
+  bool owns_checkpoints; /* those that options.checkpoint has already */
+  const char *chosen;    /* the one parameter to load or give; NULL for all */
 } run_setup;
+
+static inline bool is_chosen(const run_setup *setup, const char *name) {
+  return !setup->chosen || strcmp(setup->chosen, name) == 0;
+}
 
 typedef struct rank_run {
   const run_setup *setup;
@@ -56,7 +66,16 @@ typedef struct rank_run {
   double *tallies;                       /* on rank 0 of an evaluation: each term's total and count so far */
   int64_t *not_finite;                   /* for each of `buffers`, how many elements were so at the start */
   output_file *save;                     /* where it has to stay open from the start */
+  ps_run_step latest;
 } rank_run;
+
+/* run_setup.c. Everything that can be refused is checked there, before any rank starts. */
+void read_run_options(ps_context *context, run_setup *setup, const ps_run_options *options);
+/* Fills in what follows from the plan. An evaluation is cut where `like` is, as far as their values' names
+ * agree. */
+void prepare_plan(arena *a, run_setup *setup, ps_plan *plan, const ps_plan *like);
+/* That, and the files; returns the request to launch the ranks, but for its body. */
+launch_request prepare_run(arena *a, run_setup *setup, ps_plan *plan);
 
 /* run_data.c. Opening comes before the ranks start, and settles how many steps a single pass takes. */
 feed_sources open_data(arena *a, run_setup *setup);
@@ -74,7 +93,7 @@ void fill_share(rank_run *run, int term, int64_t step, dtype element, void *host
 bool tally_output(rank_run *run, const held_tensor *t, int64_t batch, const void *value);
 double evaluated_loss(const rank_run *run);
 
-/* run_finite.c. What is not finite at the start, such as a mask, may be saved; what becomes so may not. */
+/* run_audit.c. What is not finite at the start, such as a mask, may be saved; what becomes so may not. */
 void survey_starting_tensors(rank_run *run);
 /* Fails where a parameter with a `checksum` was loaded with other bytes. */
 void require_constants(const rank_run *run);
@@ -86,7 +105,12 @@ void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sou
                        launch_request *request);
 
 /* run_rank.c */
-void run_rank(const launched_rank *self, void *setup);
+/* Loads the plan into `a`; and the parameters, unless it is to use those of `owner`. */
+void open_rank(rank_run *run, const launched_rank *self, arena *a, const run_setup *setup,
+               const rank_run *owner);
+void open_results(rank_run *run);
+/* The setup's steps, and then its files. */
+void run_to_the_end(rank_run *run);
 /* Fails where a callback has returned false. */
 void run_obey(const rank_run *run, bool go_on);
 

@@ -41,7 +41,7 @@ void restore_tensors(rank_run *run) {
  * taken for this run's own, or be removed by --keep. */
 static void refuse_other_checkpoints(const rank_run *run, int64_t newest) {
   const ps_run_options *o = &run->setup->options;
-  if (newest == NO_CHECKPOINT) return;
+  if (newest == NO_CHECKPOINT || run->setup->owns_checkpoints) return;
   if (run->setup->resumes &&
       is_same_path(run->arena, run->setup->stored->folder, need_checkpoint(run->arena, o->checkpoint)))
     return;

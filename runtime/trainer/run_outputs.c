@@ -98,6 +98,7 @@ void open_outputs(rank_run *run) {
 void keep_output(void *user, int index, int64_t step, int micro_batch, const void *host) {
   (void)step;
   const rank_run *run = user;
+  if (!run->outputs) return;
   const rank_tensor *t = &interpreter_outputs(run->interpreter).items[index];
   char *kept = run->outputs->kept[name_map_get(&run->setup->catalog->outputs.by_name, t->name)];
   size_t bytes = (size_t)type_bytes(t->type);

@@ -72,7 +72,7 @@ static void open_device(rank_run *run, int threads) {
   run->link = host_link_open(self, run->device);
 }
 
-static void load(rank_run *run) {
+static void load_plan(rank_run *run, const rank_run *owner) {
   const run_setup *setup = run->setup;
   interpreter_options options = {
       .plan = setup->plan,
@@ -81,15 +81,24 @@ static void load(rank_run *run) {
       .group = run->self->world,
       .seed = setup->seed,
       .first_micro_batch = first_micro_batch(run),
-      .hooks = {fill_input, run->outputs ? keep_output : NULL, run->trace ? keep_job_times : NULL, run},
+      .hooks = {fill_input, run->outputs || setup->is_shared ? keep_output : NULL,
+                run->trace ? keep_job_times : NULL, run},
+      .lender = owner ? owner->interpreter : NULL,
   };
   run->interpreter = interpreter_load(run->arena, &options);
   find_tensors(run);
   if (setup->counting) open_counter(run);
+}
+
+static void load_tensors(rank_run *run) {
+  const run_setup *setup = run->setup;
+  const ps_run_options *o = &setup->options;
   if (setup->stored)
     restore_tensors(run);
   else
     load_weights(run);
+  if (setup->stored || setup->weights) require_constants(run);
+  if (o->checkpoint || o->save || o->on_parameter || setup->is_shared) survey_starting_tensors(run);
 }
 
 static void count_work(const run_setup *setup, ps_run_start *start) {
@@ -129,6 +138,7 @@ static void take_step(rank_run *run, int64_t step) {
   if (run->outputs) deliver_outputs(run, step);
   if (run->tallies) result = (step_result){true, evaluated_loss(run)};
   ps_run_step done = {step, result.has_loss, result.loss, monotonic_seconds() - start};
+  run->latest = done;
   if (run->trace) deliver_trace(run, step);
   if (run->view.rank || !o->on_step) return;
   group_at(run->self->world, "reporting the end", step, -1, -1);
@@ -149,27 +159,35 @@ static bool take_steps(rank_run *run) {
   return true;
 }
 
-void run_rank(const launched_rank *self, void *user) {
-  const run_setup *setup = user;
+void open_results(rank_run *run) {
+  const run_setup *setup = run->setup;
   const ps_run_options *o = &setup->options;
-  rank_run run = {.setup = setup, .self = self, .arena = self->arena};
-  run.view = rank_view_of(setup->plan, self->rank);
+  if (o->save && run->view.rank == 0) prepare_save(run);
+  if (o->output || o->on_output || o->evaluate) open_outputs(run);
+  if (o->evaluate && setup->terms && run->view.rank == 0)
+    run->tallies = arena_alloc(run->arena, 2 * (size_t)setup->terms, sizeof *run->tallies);
+  if (o->trace) open_trace(run);
+}
+
+void open_rank(rank_run *run, const launched_rank *self, arena *a, const run_setup *setup,
+               const rank_run *owner) {
+  const ps_run_options *o = &setup->options;
+  *run = (rank_run){.setup = setup, .self = self, .arena = a, .view = rank_view_of(setup->plan, self->rank)};
   int threads = o->threads ? o->threads : share_of_cores(self->local_size);
-  if (!setup->device->streams) check_memory(&run);
-  if (o->save && self->rank == 0) prepare_save(&run);
-  if (o->output || o->on_output || o->evaluate) open_outputs(&run);
-  if (o->evaluate && setup->terms && self->rank == 0)
-    run.tallies = arena_alloc(run.arena, 2 * (size_t)setup->terms, sizeof *run.tallies);
-  if (o->trace) open_trace(&run);
-  open_device(&run, threads);
-  if (o->checkpoint) open_checkpoints(&run);
-  load(&run);
-  if (setup->stored || setup->weights) require_constants(&run);
-  if (o->checkpoint || o->save || o->on_parameter) survey_starting_tensors(&run);
-  announce(&run, threads);
-  if (run.trace) start_trace(&run);
-  bool finished = take_steps(&run);
-  if (finished && (o->save || o->on_parameter)) save_parameters(&run);
-  if (finished && run.outputs) close_outputs(&run);
-  if (run.trace) close_trace(&run);
+  if (!setup->device->streams && !owner) check_memory(run);
+  open_results(run);
+  open_device(run, threads);
+  if (o->checkpoint) open_checkpoints(run);
+  load_plan(run, owner);
+  if (!owner) load_tensors(run);
+  announce(run, threads);
+}
+
+void run_to_the_end(rank_run *run) {
+  const ps_run_options *o = &run->setup->options;
+  if (run->trace) start_trace(run);
+  bool finished = take_steps(run);
+  if (finished && (o->save || o->on_parameter)) save_parameters(run);
+  if (finished && run->outputs) close_outputs(run);
+  if (run->trace) close_trace(run);
 }

@@ -66,7 +66,8 @@ static void save_parameter(rank_run *run, int index, char *piece, char *gathered
 
 void save_parameters(rank_run *run) {
   const held_tensors *parameters = &run->setup->catalog->parameters;
-  require_finite(run, parameters->count, run->setup->last_step, "the weights are not saved");
+  if (!run->setup->chosen)
+    require_finite(run, parameters->count, run->setup->last_step, "the weights are not saved");
   if (run->view.rank == 0 && run->setup->options.save) {
     safetensors_layout layout = lay_out(run->arena, parameters);
     if (!run->save) run->save = output_open(run->arena, run->setup->options.save);
@@ -74,6 +75,7 @@ void save_parameters(rank_run *run) {
   }
   char *piece = arena_resize(run->arena, NULL, 0, CHUNK_BYTES);
   char *gathered = arena_resize(run->arena, NULL, 0, CHUNK_BYTES);
-  for (int i = 0; i < parameters->count; i++) save_parameter(run, i, piece, gathered);
+  for (int i = 0; i < parameters->count; i++)
+    if (is_chosen(run->setup, parameters->items[i].name)) save_parameter(run, i, piece, gathered);
   if (run->save) output_commit(run->save);
 }

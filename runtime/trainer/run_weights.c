@@ -24,7 +24,8 @@ void check_weights(arena *a, const run_setup *setup) {
   for (const held_tensor *t = parameters->items; t != parameters->items + parameters->count; t++) {
     const stored_tensor *stored = tensor_set_find(weights, t->name);
     if (stored) check_weight(a, stored, t);
-    if (!stored && !setup->rates[t - parameters->items] && !missing_count++) missing = t;
+    if (!stored && is_chosen(setup, t->name) && !setup->rates[t - parameters->items] && !missing_count++)
+      missing = t;
   }
   const char *others = tensor_set_others(a, weights, &parameters->by_name);
   if (missing)
@@ -61,6 +62,7 @@ void load_weights(rank_run *run) {
   char *host = arena_resize(scratch, NULL, 0, CHUNK_BYTES);
   for (int i = 0; i < parameters->count; i++) {
     const holding *mine = holding_of(&parameters->items[i], run->view.rank);
+    if (!is_chosen(run->setup, parameters->items[i].name)) continue;
     int size = dtype_size(parameters->items[i].whole.dtype);
     for (int64_t k = 0; mine && k < box_chunk_count(&mine->part, CHUNK_BYTES / size); k++) {
       group_at(run->self->world, "loading weights", 0, -1, -1);

@@ -342,11 +342,11 @@ def test_gradients_that_nothing_accumulates(cli):
 
 def test_every_op_that_cannot_run_is_named(cli):
     p = Program()
-    x = p.add("conv2d", p.add("cos", p.add("cos", p.data())))
-    p.add("tanh", p.add("pow", x, y=0.3))
+    x = p.add("conv2d", p.add("tan", p.add("tan", p.data())))
+    p.add("tanh", p.add("logical_not", x))
     message = cli.refuses("run", *split_all(cli, [p]), "--data", "random")
     assert all(
-        part in message for part in ["pd_op.cos (2", "pd_op.conv2d (1", "pd_op.pow, where its exponent"]
+        part in message for part in ["pd_op.tan (2", "pd_op.conv2d (1", "pd_op.logical_not, where it works"]
     )
     assert "tanh" not in message
 

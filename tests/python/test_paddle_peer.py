@@ -1,11 +1,11 @@
 """pipesplit against the real Paddle: its passes, its executor and its loader."""
 
-import importlib.util
+import importlib
 import json
 import re
 
 import pytest
-from harness import PROGRAM, ROOT, THOROUGH
+from harness import ROOT, THOROUGH
 from paddle_support import assert_same_answer, layout_flags, our_answer
 
 paddle = pytest.importorskip("paddle.static") and pytest.importorskip("paddle")
@@ -22,13 +22,7 @@ MODELS |= {f"random{seed}": programs.random_model(seed) for seed in SEEDS}
 
 @pytest.fixture(scope="module")
 def adapter():
-    """Loaded by its path, since it stands alone."""
-    found = importlib.util.spec_from_file_location("adapter", ROOT / "python" / "pipesplit" / "paddle.py")
-    module = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PIPESPLIT_PROGRAM", str(PROGRAM))
-        yield module
+    return importlib.import_module("pipesplit.paddle")
 
 
 @pytest.mark.filterwarnings("ignore:.*nothing accumulates")
@@ -195,12 +189,3 @@ def test_the_recorded_answers_are_still_paddles():
     case = json.loads((ROOT / "tests" / "paddle" / "split_chunks.json").read_text())
     rank = programs.build(programs.mlp, 2, 0, 2)
     assert_same_answer(answer_of(plan_of(rank, "pipeline_scheduler_VPP", case["attrs"])), case["answer"])
-
-
-def test_the_adapter_finds_the_packages_own_program(adapter, tmp_path, monkeypatch):
-    bundled = tmp_path / "native" / "bin" / "pipesplit"
-    bundled.parent.mkdir(parents=True)
-    bundled.symlink_to(PROGRAM)
-    monkeypatch.delenv("PIPESPLIT_PROGRAM")
-    monkeypatch.setattr(adapter, "__file__", str(tmp_path / "paddle.py"))
-    assert adapter._find_program() == str(bundled)

@@ -41,12 +41,14 @@ WEIGHTS = {
 
 def test_the_structs_are_laid_out_as_the_headers(tmp_path):
     checks = [f'#include "{header}"' for header in (ROOT / "include" / "pipesplit").glob("*.h")]
-    for name, struct in vars(_structs).items():
-        c_name = "ps" + re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
-        for field, kind in getattr(struct, "_fields_", []):
+    package = "".join(path.read_text() for path in (ROOT / "python").glob("**/*.py"))
+    used = re.findall(r'(?:options|struct)\(\s*"(ps_\w+)"', package)
+    for c_name in {*used, "ps_diagnostic", "ps_run_step"}:
+        struct = _structs.struct(c_name)
+        for field, kind in struct._fields_:
             place = f"offsetof({c_name}, {field}) == {getattr(struct, field).offset}"
             size = f"sizeof((({c_name} *)0)->{field}) == {ctypes.sizeof(kind)}"
-            checks.append(f'_Static_assert({place} && {size}, "{name}.{field}");')
+            checks.append(f'_Static_assert({place} && {size}, "{c_name}.{field}");')
     assert len(checks) > 60
     (tmp_path / "layout.c").write_text("\n".join(checks))
     output_of("cc", "-fsyntax-only", "-I", ROOT / "include", tmp_path / "layout.c")

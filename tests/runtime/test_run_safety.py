@@ -80,7 +80,8 @@ def test_a_signal_saves_and_the_same_command_goes_on(cli, number):
         "--json",
         "--steps",
     ]
-    with subprocess.Popen([PROGRAM, *line, "1000000000"], cwd=cli.folder, stdout=subprocess.PIPE) as run:
+    endless = ["env", "--default-signal", PROGRAM, *line, "1000000"]  # a background job ignores SIGINT
+    with subprocess.Popen(endless, cwd=cli.folder, stdout=subprocess.PIPE) as run:
         run.stdout.readline()
         run.send_signal(number)
         run.stdout.read()

@@ -119,7 +119,7 @@ class _Import:
             outputs = comparison.in_pipesplit(plan).outputs
             values = [outputs[str(x.name)].item() for x in probe.args]
             size = sum(abs(x) for x in (*losses, *values) if math.isfinite(x))
-            terms.settle(values, losses[1] - losses[0], 1e-4 * size)
+            terms.settle(values, losses[1] - losses[0], 1e-5 * size)
         else:
             terms.settle_by_form()
         return terms

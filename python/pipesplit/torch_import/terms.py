@@ -6,6 +6,7 @@ by one reaches the loss through linear ops alone, the division is taken out, and
 
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -250,6 +251,14 @@ class Terms:
         for term in self._terms:
             key = (term.count, term in self._summed)
             groups[key] = graph.combine("add", groups[key], term.total) if key in groups else term.total
+        if any(
+            not t.count and t.total in self._statistics and not self._is_linear(t.total) for t in self._terms
+        ):
+            warnings.warn(
+                "the loss is not linear in its sums over the batch, so it sees one micro-batch at a time, "
+                "as in gradient accumulation",
+                stacklevel=3,
+            )
         if summed := [k for k, (_, is_summed) in enumerate(groups) if is_summed]:
             attrs = attrs | {"summed": summed}
         if len(groups) <= 1 and not any(count for count, _ in groups):
