@@ -150,3 +150,19 @@ static void decompose_logsumexp(decomposition *d) {
 
 DEFINE_OP(LOGSUMEXP, "logsumexp", 1, 1, 1, .attrs = fold_attrs, .infer = shape_of_logsumexp,
           .decompose = decompose_logsumexp);
+
+static void shape_of_cumsum(shape_call *call) {
+  need_own_axis(call, operand(call, 0));
+  shape_of_copy(call);
+  if (!dtype_is_float(call->results[0].dtype)) call->results[0].dtype = DTYPE_I64;
+}
+
+static void gradient_of_cumsum(backward_pass *b, int dy) {
+  attr backwards = attr_bool("reverse", !op_bool(&b->forward, "reverse"));
+  give_op(b, 0, op_with(b->m, backward_alike(b, OP_CUMSUM), backwards), VALUES(dy));
+}
+
+DEFINE_OP(CUMSUM, "cumsum", 1, 1, 1, .traits = TRAIT_PROMOTES,
+          .attrs = ATTRS(OPTIONAL("reverse", ATTR_BOOL, 0), LAST_AXIS), .infer = shape_of_cumsum,
+          .gradient = gradient_of_cumsum, .sharding = {labels_but_its_axis, NULL, RULE_PADDED},
+          .kernel = PORTABLE_BY_LINE);

@@ -118,6 +118,18 @@ PORTABLE_FUNCTION void find_top(const strand *s, bool largest) {
   }
 }
 
+PORTABLE_FUNCTION void sum_so_far(const strand *s, bool reverse) {
+  double real = 0;
+  uint64_t whole = 0;
+  for (int64_t k = 0; k < s[0].length; k++) {
+    int64_t i = reverse ? s[0].length - 1 - k : k;
+    if (s[1].element == DTYPE_F32)
+      *float_at(s[1], i) = (float)(real += *float_at(s[0], i));
+    else
+      set_integer(s[1], i, (int64_t)(whole += (uint64_t)integer_at(s[0], i)));
+  }
+}
+
 PORTABLE_FUNCTION void run_strands(const descriptor *d, const strand *s) {
   switch (d->kind) {
     case OP_COMPARE: compare_strands(s, (int)d->settings[0]); break;
@@ -126,6 +138,7 @@ PORTABLE_FUNCTION void run_strands(const descriptor *d, const strand *s) {
     case OP_IOTA: count_upwards(s[0]); break;
     case OP_GATHER: gather_elements(s); break;
     case OP_SCATTER_ADD: scatter_elements(s); break;
+    case OP_CUMSUM: sum_so_far(s, d->settings[0] != 0); break;
     case OP_TOP_PLACES: find_top(s, d->settings[0] != 0); break;
     default: break;
   }

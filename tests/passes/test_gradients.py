@@ -86,6 +86,7 @@ RULES = [
         [(3, 3), (3, 2)],
         lambda a, b: a + np.diag(b.sum(1)),
     ),
+    ("%y = cumsum(%a) {axis = 0}", [(3, 7)], lambda a: a.cumsum(0)),
     ("%y = exp(%a)", [(3, 7)], np.exp),
     ("%y = erf(%a)", [(3, 7)], np.vectorize(math.erf)),
     ("%s = pow(%a) {exponent = 2}\n%y = log(%s)", [(3, 7)], lambda a: np.log(a * a)),

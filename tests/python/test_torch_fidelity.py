@@ -118,6 +118,7 @@ ALONG_AXES = {
     "maximum": lambda h: torch.maximum(h, h.sin()) + torch.min(h.cos(), h) + torch.max(h, h),
     "clamp": lambda h: h.clamp(-0.2, 0.6) + h.clamp(min=h.tanh()),
     "logsumexp": lambda h: h.logsumexp(1, keepdim=True) + h.log_softmax(-1),
+    "cumsum": lambda h: h.cumsum(1) * (h > 0).cumsum(-1),
     "gather": lambda h: h.gather(1, (h > 0.3).long() * 4),
     "scatter_add": lambda h: h.scatter_add(1, (h > 0.3).long()[:, :3], h[:, 2:] ** 2),
 }

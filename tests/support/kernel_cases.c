@@ -88,6 +88,8 @@ const kernel_case kernel_cases[] = {
   {.text = "where(bool[9, 1], f32[300, 9, 41], f32[41])", .extremes = true},
   {.text = "where(bool[5, 3], i64[], i64[5, 1])"},
   {.text = "iota {axis = 1} : i32[3, 70, 2]"},
+  {.text = "cumsum(f32[50, 40, 9]) {axis = 1, reverse = true}"},
+  {.text = "cumsum(i64[3, 70])"},
   {.text = "iota : f32[2, 5]"},
   {.text = "gather(f32[40, 7, 30], i64[40, 11, 30]) {axis = 1}", .ids = 7},
   {.text = "gather(i32[3, 5], u8[3, 2])", .ids = 5},

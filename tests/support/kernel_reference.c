@@ -156,6 +156,14 @@ static long double element(const module *m, const op *o, const kernel_call *call
     }
     case OP_IOTA: return (long double)index_along(y, op_axis(o, y), i);
     case OP_GATHER: return t[0].at[on_line(o, x, y, i, (int64_t)t[1].at[i])];
+    case OP_CUMSUM: {
+      long double sum = 0;
+      int64_t own = index_along(y, op_axis(o, y), i);
+      for (int64_t k = 0; k < y->dims[op_axis(o, y)]; k++)
+        if (op_bool(o, "reverse") ? k >= own : k <= own)
+          sum = combined(OP_ADD, y->dtype, sum, t[0].at[on_line(o, x, y, i, k)]);
+      return sum;
+    }
     case OP_SCATTER_ADD: return scattered(o, t, i);
     case OP_TOP_PLACES: return (long double)place_with_rank(o, t, i);
     case OP_MASKED_FILL:

@@ -71,6 +71,12 @@ def _extreme(call: Call, x: Any, other: Any = None, *_: Any) -> Value | list[Val
     ]
 
 
+@rule("cumsum")
+def _cumsum(call: Call, x: Value, axis: int, _dtype: object) -> Value:
+    wide = call.value(x, "f32" if call.dtype == "f32" else "i64")
+    return call.graph.pure("cumsum", wide, axis=axis) if x.shape else wide
+
+
 def _logsumexp(graph: Graph, x: Value, axis: int) -> Value:
     return graph.pure("logsumexp", x, shape=_resized(x, axis, 1), axis=axis, keep=True)
 
