@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "ir/dialect.h"
-#include "ir/ops/shape_rules.h"
+#include "ir/shape_checks.h"
 
 static bool is_choice(const char *choices, const char *word) {
   size_t length = strlen(word);

@@ -73,7 +73,7 @@ typedef struct op_info {
   int least_args, most_args, results;
   unsigned traits;
   const attr_spec *attrs;                 /* ends with a NULL key */
-  void (*infer)(struct shape_call *call); /* ir/ops/shape_rules.h */
+  void (*infer)(struct shape_call *call); /* ir/shape_checks.h */
   /* Gives the gradients of the op's arguments, from that of its first result: ir/ops/gradient.h. */
   void (*gradient)(struct backward_pass *b, int dy);
   sharding_rule sharding; /* ir/ops/sharding.h */

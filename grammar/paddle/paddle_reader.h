@@ -3,7 +3,7 @@
 #define GRAMMAR_PADDLE_PADDLE_READER_H
 
 #include "grammar/paddle/paddle_builder.h"
-#include "grammar/scanner_memory.h"
+#include "ir/base/scanner_memory.h"
 
 typedef struct span {
   const char *text; /* in the source */

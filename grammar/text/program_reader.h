@@ -2,8 +2,8 @@
 #ifndef GRAMMAR_TEXT_PROGRAM_READER_H
 #define GRAMMAR_TEXT_PROGRAM_READER_H
 
-#include "grammar/scanner_memory.h"
 #include "ir/base/name_map.h"
+#include "ir/base/scanner_memory.h"
 #include "ir/module.h"
 
 typedef struct token {

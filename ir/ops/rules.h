@@ -8,8 +8,8 @@
 #include "ir/ops/decomposition.h"
 #include "ir/ops/geometry.h"
 #include "ir/ops/gradient.h"
-#include "ir/ops/shape_rules.h"
 #include "ir/ops/sharding.h"
+#include "ir/shape_checks.h"
 
 /* After the kind come the name, the least and the most arguments, the results, and then fields by name. */
 #define DEFINE_OP(kind, spelling, least, most, result_count, ...)  \

@@ -3,7 +3,7 @@
 #define PASSES_MEMORY_PLACE_MEMORY_H
 
 #include "ir/base/memory_map.h"
-#include "ir/shared_names.h"
+#include "ir/plan/shared_names.h"
 
 /* The map lives with the plan. It is NULL where a size is unknown, or where one name stands for two values.
  * The rank's jobs and names must have been verified. */

@@ -3,7 +3,7 @@
 #ifndef PASSES_VERIFIER_VERIFY_H
 #define PASSES_VERIFIER_VERIFY_H
 
-#include "ir/shared_names.h"
+#include "ir/plan/shared_names.h"
 
 /* Proposes a memory map for a rank whose jobs and names are verified, or returns NULL. It is not trusted. */
 typedef const struct memory_map *memory_placer(ps_plan *plan, const rank_plan *rank,

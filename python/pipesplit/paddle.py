@@ -18,7 +18,6 @@ import paddle
 from paddle.base import core
 from paddle.base.libpaddle import pir
 from paddle.distributed.passes.pass_base import PassBase, register_pass
-from paddle.distributed.passes.pass_utils import set_skip_gc_vars
 
 import pipesplit
 
@@ -98,9 +97,11 @@ class _Rebuilder:
         self.place = _current_place()
         self.named = dict(program.global_block().kwargs())
         self.keeps = set()
+        self.naming = set()  # the ops that give a value a name
         for index, op in enumerate(self.ops):
             if op.name() in ("pd_op.data", "builtin.parameter"):
                 self.named.setdefault(op.result(0).name, op.result(0))
+                self.naming.add(index)
             elif op.name() == "builtin.shadow_output":
                 self.named.setdefault(op.str_attr("output_name"), op.operand_source(0))
                 self.keeps.add(index)
@@ -113,6 +114,8 @@ class _Rebuilder:
 
     def build(self, described: _Json) -> Any:
         built, mapping = paddle.static.Program(), pir.IrMapping()
+        self.keeper: Any = None
+        self.with_names: list[Any] = []
         built.set_parameters_from(self.program)
         for name in described["inputs"]:
             source = self.value(name)
@@ -120,9 +123,25 @@ class _Rebuilder:
             taken.place_attr = self.place
             taken.persistable = source.persistable
             mapping.add(source, taken)
+            self.with_names.append(taken)
         with paddle.static.program_guard(built):
             self._add_ops(described, mapping)
         return built
+
+    def _keep(self, value: Any, name: str, whole: Any) -> None:
+        """Paddle records Python's stack in each op that it makes, which takes far longer than a copy."""
+        self.with_names.append(value)
+        if self.keeper is None:
+            paddle._C_ops.set_persistable_value(value, name)
+            self.keeper = paddle.static.default_main_program().global_block().ops[-1]
+            return
+        mapping = pir.IrMapping()
+        mapping.add(self.keeper.operand_source(0), value)
+        self.keeper.clone(mapping, whole).set_str_attr("output_name", name)
+
+    def passing_names(self) -> set[str]:
+        """Of the latest program that was built."""
+        return {value.name for value in self.with_names if not value.persistable}
 
     def _add_ops(self, described: _Json, mapping: Any) -> None:
         """The text has the source ops in order, and after some of them a shadow_output that is new."""
@@ -133,10 +152,12 @@ class _Rebuilder:
             name = _unquote(kept[1]) if kept else None
             is_source = waiting and waiting[-1] in self.keeps
             if name is not None and not (is_source and self.ops[waiting[-1]].str_attr("output_name") == name):
-                paddle._C_ops.set_persistable_value(mapping.look_up(self.value(name)), name)
+                self._keep(mapping.look_up(self.value(name)), name, whole)
                 continue
-            source = self.ops[waiting.pop()]
-            op = source.clone(mapping, whole)
+            index = waiting.pop()
+            op = self.ops[index].clone(mapping, whole)
+            if index in self.keeps or index in self.naming:
+                self.with_names.append(op.operand_source(0) if index in self.keeps else op.result(0))
             _set_attributes(op, line[1])
             for result, printed in enumerate(line[0][: line[0].index(")")].split(",")):
                 if printed.endswith("_unwanted"):
@@ -156,30 +177,23 @@ def _job_type(plan: _Json, entry: _Json) -> str:
     return f"{kind}{entry['stage'] // plan['layout']['pp'] if chunked else ''}{bracket}{piece}"
 
 
-class _JobUnderAlias:
-    """Paddle's search for what a job must keep asserts that jobs of some types keep nothing, which need not
-    hold for a program without gradient merge. Under another name they are treated like the rest."""
-
-    def __init__(self, job: Any) -> None:
-        self._job = job
-        self.micro_batch_id = job.micro_batch_id
-        self.set_skip_gc_vars = job.set_skip_gc_vars
-
-    def type(self) -> str:
-        return f"_{self._job.type()}"
-
-
 def rebuild(program: Any, plan: _Json) -> Any:
     """Paddle's Plan for the one that `split` gave for this program."""
-    rebuilder = _Rebuilder(program)
-    programs = {_job_type(plan, described): rebuilder.build(described) for described in plan["programs"]}
+    rebuilder, programs, needs = _Rebuilder(program), {}, {}
+    for described in plan["programs"]:
+        kind = _job_type(plan, described)
+        programs[kind], needs[kind] = rebuilder.build(described), rebuilder.passing_names()
+    for kind, only_shapes in core.get_no_need_buffer_values(programs).items():
+        needs[kind] -= only_shapes
     jobs = []
-    for entry in plan["ranks"][0]["jobs"]:
-        jobs.append(core.Job(_job_type(plan, entry)))
-        jobs[-1].set_micro_batch_id(entry["micro_batch_id"])
-    aliases = [f"_{name}" for name in programs]
-    set_skip_gc_vars(plan["micro_batches"], aliases, list(programs.values()), list(map(_JobUnderAlias, jobs)))
-    return core.Plan(jobs, programs)
+    needed_later: list[set[str]] = [set() for _ in range(plan["micro_batches"])]
+    for entry in reversed(plan["ranks"][0]["jobs"]):
+        kind, micro_batch = _job_type(plan, entry), entry["micro_batch_id"]
+        jobs.append(core.Job(kind))
+        jobs[-1].set_micro_batch_id(micro_batch)
+        jobs[-1].set_skip_gc_vars(needs[kind] & needed_later[micro_batch])
+        needed_later[micro_batch] |= needs[kind]
+    return core.Plan(jobs[::-1], programs)
 
 
 def apply_pass(

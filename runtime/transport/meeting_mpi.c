@@ -4,7 +4,7 @@
 
 #include "runtime/system/load_module.h"
 #include "runtime/transport/meeting.h"
-#include "runtime/transport/mpi/module.h"
+#include "runtime/transport/mpi_module.h"
 #include "runtime/transport/waiting.h"
 
 /* MPI moves data only inside its calls. While a rank computes, its watch makes one this often. */

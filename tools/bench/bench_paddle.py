@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-import os
 import resource
 import statistics
 import sys
@@ -131,7 +130,6 @@ def time_pass(name: str, program: Any) -> float:
 def main() -> None:
     need_package("paddle")
     sys.path.insert(0, str(ROOT / "python"))
-    os.environ["PIPESPLIT_PROGRAM"] = str(PROGRAM)
     importlib.import_module("pipesplit.paddle")
     rows: dict[str, list[float]] = {}
     for _ in range(3):

@@ -22,34 +22,14 @@ void usage_error(const cli *c, const char *format, ...) {
   exit(EXIT_USAGE);
 }
 
-/* The library refuses what is past these limits, but cannot be given a number that overflows its field. */
-static int64_t limit_of(const flag *f, int64_t most) {
-  static const struct {
-    const char *name;
-    int64_t most;
-  } limits[] = {{"--pp", 4096},
-                {"--chunks", 4096},
-                {"--stage", 4095},
-                {"--micro-batches", 65536},
-                {"--dp", 1 << 20},
-                {"--tp", 1 << 20},
-                {"--threads", 1024},
-                {"--reshard-batch", 1024},
-                {"--steps", 1000000000000}};
-  for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
-    if (strcmp(limits[i].name, f->name) == 0) return limits[i].most;
-  return most;
-}
-
+/* The library refuses what is past its limits, but cannot be given a number that overflows its field. */
 static int64_t read_integer(const cli *c, const flag *f, const char *text, int64_t least, int64_t most) {
   char *end;
   errno = 0;
   long long number = strtoll(text, &end, 10);
   if (end == text || *end || number < least)
     usage_error(c, "%s takes a whole number, %d or more, not '%s'", f->name, (int)least, text);
-  if (errno || number > most)
-    usage_error(c, "%s is too large for %s, which takes %d to %lld", text, f->name, (int)least,
-                (long long)limit_of(f, most));
+  if (errno || number > most) usage_error(c, "%s is too large for %s", text, f->name);
   return number;
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/transport/mpi/module.h"
+#include "runtime/transport/mpi_module.h"
 
 #include <mpi.h>
 #include <signal.h>

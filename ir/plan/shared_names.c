@@ -1,4 +1,4 @@
-#include "ir/shared_names.h"
+#include "ir/plan/shared_names.h"
 
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"

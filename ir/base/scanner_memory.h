@@ -1,6 +1,6 @@
 /* Memory for flex scanners, from an arena, so that a failure in the middle of a scan leaks nothing. */
-#ifndef GRAMMAR_SCANNER_MEMORY_H
-#define GRAMMAR_SCANNER_MEMORY_H
+#ifndef IR_BASE_SCANNER_MEMORY_H
+#define IR_BASE_SCANNER_MEMORY_H
 
 #include "ir/base/arena.h"
 

@@ -1,7 +1,7 @@
 /* Shape rules: each checks an op's arguments and infers its results. A kernel relies on what its rule
  * checked, also in a plan that was edited by hand. */
-#ifndef IR_OPS_SHAPE_RULES_H
-#define IR_OPS_SHAPE_RULES_H
+#ifndef IR_SHAPE_CHECKS_H
+#define IR_SHAPE_CHECKS_H
 
 #include "ir/module.h"
 

@@ -1,7 +1,7 @@
 /* The names under which a rank's sub-programs hand values on, as numbers from 0. A large rank's table of
  * names does not fit in cache, so each name is looked up once, here, and passes index arrays. */
-#ifndef IR_SHARED_NAMES_H
-#define IR_SHARED_NAMES_H
+#ifndef IR_PLAN_SHARED_NAMES_H
+#define IR_PLAN_SHARED_NAMES_H
 
 #include "ir/plan/plan.h"
 
