@@ -107,19 +107,20 @@ class _Rebuilder:
                 self.keeps.add(index)
 
     def value(self, name: str) -> Any:
-        if name in self.named:
-            return self.named[name]
-        words = name.split("_")  # var_{op index}_{op name}_{result index}
-        return self.ops[int(words[1])].result(int(words[-1]))
+        if name not in self.named:
+            words = name.split("_")  # var_{op index}_{op name}_{result index}
+            self.named[name] = self.ops[int(words[1])].result(int(words[-1]))
+        return self.named[name]
 
     def build(self, described: _Json) -> Any:
         built, mapping = paddle.static.Program(), pir.IrMapping()
         self.keeper: Any = None
         self.with_names: list[Any] = []
         built.set_parameters_from(self.program)
+        block = built.global_block()
         for name in described["inputs"]:
             source = self.value(name)
-            taken = built.global_block().add_kwarg(name, source.type())
+            taken = block.add_kwarg(name, source.type())
             taken.place_attr = self.place
             taken.persistable = source.persistable
             mapping.add(source, taken)
@@ -159,7 +160,8 @@ class _Rebuilder:
             if index in self.keeps or index in self.naming:
                 self.with_names.append(op.operand_source(0) if index in self.keeps else op.result(0))
             _set_attributes(op, line[1])
-            for result, printed in enumerate(line[0][: line[0].index(")")].split(",")):
+            results = line[0][: line[0].index(")")]
+            for result, printed in enumerate(results.split(",") if "_unwanted" in results else ()):
                 if printed.endswith("_unwanted"):
                     _drop_result(op, result)
 
