@@ -9,6 +9,7 @@
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"
 #include "ir/plan/plan_json.h"
+#include "ir/plan/program_facts.h"
 
 typedef struct plan_header {
   plan_kind kind;
@@ -160,6 +161,36 @@ static void check_inputs(const json_document *d, const cJSON *inputs, const modu
   arena_free(listed.arena);
 }
 
+/* cJSON compares objects in quadratic time. Their members are mostly in the same order, so that is tried
+ * first. */
+static bool is_same_json(const cJSON *a, const cJSON *b) {
+  const cJSON *x = cJSON_IsObject(a) && cJSON_IsObject(b) ? a->child : NULL, *y = x ? b->child : NULL;
+  if (!x) return cJSON_Compare(a, b, true);
+  while (x && y && strcmp(x->string, y->string) == 0 && cJSON_Compare(x, y, true)) x = x->next, y = y->next;
+  return (!x && !y) || cJSON_Compare(a, b, true);
+}
+
+/* The proof comes first, since it says more of an edit to the text. */
+static void compare_facts(ps_plan *plan, const json_document *d, const cJSON *object,
+                          const sub_program *program, const char *what) {
+  static const char *const keys[] = {"outputs", "values", "messages"};
+  writer out = {.arena = arena_new(d->arena)};
+  write_text(&out, "{");
+  write_program_facts(&out, plan, program);
+  write_text(&out, "}");
+  cJSON *facts = cJSON_Parse(writer_text(&out));
+  const char *wrong = NULL;
+  for (size_t i = 0; facts && i < sizeof keys / sizeof *keys; i++)
+    if (json_find(object, keys[i]) && !is_same_json(json_find(object, keys[i]), json_find(facts, keys[i])))
+      wrong = keys[i];
+  cJSON_Delete(facts);
+  arena_free(out.arena);
+  if (wrong && !plan->misdescribed)
+    plan->misdescribed = arena_format(
+        plan->arena, "%s: the \"%s\" of %s are not those of its text; correct them, or leave that key out",
+        d->source->name, wrong, what);
+}
+
 static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON *object) {
   job named = read_job_type(d, object);
   sub_program program = {.type = named.type, .piece = named.piece};
@@ -181,6 +212,7 @@ static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON 
   program.source_ops = arena_ints(plan->arena, (size_t)cJSON_GetArraySize(source_ops), 0);
   cJSON_ArrayForEach(item, source_ops) program.source_ops[program.source_op_count++] =
       (int)json_int(d, item, 0, MAX_OPS);
+  compare_facts(plan, d, object, &program, what);
   plan_add_program(plan, &plan->ranks[plan->stage_rank[program.stage]], program);
 }
 

@@ -126,6 +126,12 @@ bool op_bool(const op *o, const char *key);
 const char *op_string(const op *o, const char *key); /* NULL where absent */
 bool op_string_is(const op *o, const char *key, const char *choice);
 
+/* Whether the host says that an opaque op's gradients can be computed one at a time: by the gradient op with
+ * the attribute `only`, the number of its one result among those that it would otherwise have. */
+static inline bool op_is_divisible(const op *o) {
+  const attr *said = o->kind == OP_OPAQUE ? op_attr(o, "divisible") : NULL;
+  return said && said->kind == ATTR_BOOL && said->integer;
+}
 const char *role_name(role r);
 /* Such as "linear (%h, line 12)". */
 const char *describe_op(arena *a, const module *m, const op *o);

@@ -31,6 +31,12 @@ static void gradient_of_opaque(backward_pass *b, int dy) {
   for (int v = first; v < end; v++) args[draft.arg_count++] = v;
   for (int v = first; v < end; v++)
     if (dtype_is_float(value_type(b->m, v)->dtype)) args[draft.arg_count++] = gradient_or_zeros(b, v);
+  if (op_is_divisible(&b->forward)) {
+    for (int i = 0, k = 0; i < b->forward.arg_count; i++)
+      if (dtype_is_float(forward_type(b, i)->dtype))
+        give_op(b, i, op_with(b->m, draft.header, attr_int("only", k++)), args, draft.arg_count);
+    return;
+  }
   int g = build_op(b->m, &draft);
   for (int i = 0; i < b->forward.arg_count; i++)
     if (dtype_is_float(forward_type(b, i)->dtype)) give(b, i, g++);

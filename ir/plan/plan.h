@@ -39,7 +39,7 @@ typedef struct sub_program {
   job_type type;
   int piece; /* as in a job; the pieces of one sub-program follow each other */
   module *body;
-  int *source_ops; /* in a PLAN_OF_RANKS: which of the source program's ops it holds */
+  int *source_ops; /* the source program's ops that it computes, or computes the gradient of */
   int source_op_count;
 } sub_program;
 
@@ -75,6 +75,9 @@ struct ps_plan {
   int *stage_rank;  /* -1 for a stage of a rank that the plan does not hold */
   rank_plan *ranks; /* in rising order */
   int rank_count;
+  bool was_cut; /* its ranks' programs were made from one whole program, whose ops `source_ops` count */
+  const char
+      *misdescribed; /* in a plan that was read: what its JSON says wrongly of a sub-program; or NULL */
   bool has_prediction;
   prediction predicted;
   const stage_costs *costs;    /* what that rests on; or NULL */

@@ -2,8 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include "ir/base/name_map.h"
-
-#include <inttypes.h>
+#include "ir/plan/program_facts.h"
 
 #include "ir/dialect.h"
 #include "ir/mesh_ops.h"
@@ -77,13 +76,15 @@ static void write_program(writer *out, const ps_plan *plan, const sub_program *p
     if (listed++) write_text(out, ", ");
     write_json_string(out, m->dialect->shared_name(m, &m->ops[i]));
   }
-  if (plan->kind == PLAN_OF_RANKS) write_text(out, "], \"source_ops\": [");
+  write_text(out, "], \"source_ops\": [");
   for (int i = 0; i < program->source_op_count; i++) {
     if (i) write_text(out, ", ");
     write_int(out, program->source_ops[i]);
   }
-  write_cut_points(out, program);
-  write_text(out, "],\n   \"text\": ");
+  if (plan->kind == PLAN_OF_RANKS) write_cut_points(out, program);
+  write_text(out, "],\n   ");
+  write_program_facts(out, plan, program);
+  write_text(out, ",\n   \"text\": ");
   write_module(out, m);
   write_text(out, "}");
 }

@@ -27,6 +27,7 @@ ps_status ps_plan_verify(ps_plan *plan, const char **verdict) {
   trap t;
   if (TRAP(plan->arena->context, &t)) {
     if (!plan->verdict) prove_plan(plan);
+    if (plan->misdescribed) fail(plan->arena->context, PS_ERROR_PROOF, "%s", plan->misdescribed);
     if (verdict) *verdict = plan->verdict;
   }
   return trap_close(&t);

@@ -12,12 +12,16 @@ static double flops_of(const module *m, const op *o) {
   return op_info_of(o->kind)->flops ? op_info_of(o->kind)->flops(m, o) : 0;
 }
 
+double estimate_work(double flops, double bytes) {
+  return flops / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
+}
+
 static double forward_time(const module *m, const op *o) {
   double bytes = 0;
   for (int k = o->kind == OP_EMBEDDING || o->kind == OP_OWN_ROWS; k < o->arg_count; k++)
     bytes += bytes_of(arg_type(m, o, k));
   for (int k = 0; k < o->result_count; k++) bytes += bytes_of(result_type(m, o, k));
-  double work = flops_of(m, o) / FLOPS_PER_MICROSECOND + bytes / BYTES_PER_MICROSECOND;
+  double work = estimate_work(flops_of(m, o), bytes);
   return MICROSECONDS_PER_OP + op_hint(m, o, PS_HINT_FORWARD, work);
 }
 
@@ -26,8 +30,11 @@ static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
   check_hints(m, o);
   op_costs costs = {.forward = forward_time(m, o)};
   if (!o->result_count || !flows[o->first_result]) return costs;
-  if (o->kind == OP_OPAQUE) { /* one op gives all its gradients */
+  if (o->kind == OP_OPAQUE) { /* one op gives all its gradients, unless it is divisible */
     costs.backward_b = op_hint(m, o, PS_HINT_BACKWARD, costs.forward);
+    for (int k = 0; op_is_divisible(o) && costs.backward_w == 0 && k < o->arg_count; k++)
+      if (flows[op_args(m, o)[k]] && value_op(m, op_args(m, o)[k])->kind == OP_PARAM)
+        costs.backward_w = costs.backward_b /= 2;
     return costs;
   }
   bool is_product = flops_of(m, o) > 0;

@@ -16,6 +16,9 @@ typedef struct link_costs {
 } link_costs;
 
 op_costs *estimate_ops(arena *a, const module *forward_program);
+/* In microseconds. */
+double estimate_work(double flops, double bytes);
+
 link_costs estimate_link(void);
 
 #endif

@@ -9,6 +9,7 @@
 #include "passes/autodiff/loss_terms.h"
 #include "passes/autodiff/promote.h"
 #include "passes/compile/prove.h"
+#include "passes/cutting/phases.h"
 #include "passes/driver/compile_rank.h"
 #include "passes/mesh/shard.h"
 #include "passes/mesh/spread_experts.h"
@@ -78,14 +79,23 @@ static ps_plan *compile_whole(arena *scratch, const module *program, const ps_la
   return compile_checked(scratch, program, layout);
 }
 
+static ps_plan *compile_any(arena *scratch, const module *m, const ps_layout *given) {
+  ps_layout layout = layout_read(scratch, given);
+  bool is_graph = is_whole_graph(m) && (!module_is_native(m) || is_differentiated(scratch, m));
+  bool needs_cutting =
+      layout.pp > 1 || (layout.micro_batches > 1 && is_graph && is_differentiated(scratch, m));
+  if (is_graph && needs_cutting) return compile_graph(scratch, m, given);
+  /* With one rank, that rank's program is the whole program. */
+  bool is_one_ranks = is_graph || !module_is_native(m) || (find_rank_op(m) && !find_minimize(m));
+  return is_one_ranks && layout.pp == 1 ? compile_rank(scratch, m, given, 0)
+                                        : compile_whole(scratch, m, given);
+}
+
 ps_status ps_plan_compile(const ps_module *m, const ps_layout *layout, ps_plan **plan) {
   trap t;
   *plan = NULL;
   if (TRAP(module_context(m), &t)) {
-    /* With one rank, that rank's program is the whole program. */
-    bool is_one_ranks = !module_is_native(m) || (find_rank_op(m) && !find_minimize(m));
-    bool alone = is_one_ranks && layout_read(&t.scratch, layout).pp == 1;
-    *plan = alone ? compile_rank(&t.scratch, m, layout, 0) : compile_whole(&t.scratch, m, layout);
+    *plan = compile_any(&t.scratch, m, layout);
     arena_detach((*plan)->arena);
   }
   return trap_close(&t);

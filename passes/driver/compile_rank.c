@@ -4,6 +4,7 @@
 #include "ir/paddle/dialect.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/compile/prove.h"
+#include "passes/cutting/ranks.h"
 #include "passes/order/schedule.h"
 #include "passes/paddle/prepare.h"
 #include "passes/schedules/schedules.h"
@@ -74,17 +75,37 @@ static bool has_halves(const rank_plan *rank) {
   return false;
 }
 
-static void split_rank(arena *a, ps_plan *plan, const module *m) {
-  rank_plan *rank = plan->ranks;
-  const role *roles = find_roles(a, m);
-  part *parts = assign_parts(a, plan, rank, m, roles, find_stages(a, plan, m, roles));
-  if (is_paddle(m) && has_halves(rank)) m = paddle_halve_backward(plan->arena, a, m, &parts);
+static bool has_opaque_ops(const module *m) {
+  for (int i = 0; i < m->op_count; i++)
+    if (m->ops[i].kind == OP_OPAQUE) return true;
+  return false;
+}
+
+/* 1F1B's order is safe on one stream only between neighbours. A second ring in one direction means another
+ * peer. */
+static bool has_further_rings(const module *m) {
+  int rings[2][2] = {{0}}, counts[2][2] = {{0}};
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    if (!(o->traits & (TRAIT_SENDS | TRAIT_RECEIVES)) || o->role == ROLE_OPTIMIZE || o->role == ROLE_UNSET)
+      continue;
+    int sends = (o->traits & TRAIT_SENDS) != 0, ring = m->dialect->address(m, o).ring;
+    if (counts[o->role][sends]++ && rings[o->role][sends] != ring) return true;
+    rings[o->role][sends] = ring;
+  }
+  return false;
+}
+
+static void split_rank(arena *a, ps_plan *plan, rank_plan *rank, const module *m, const role *roles,
+                       const int *stages) {
+  bool needs_streams = !follows(plan, &schedule_1f1b) || has_further_rings(m);
+  part *parts = assign_parts(a, plan, rank, m, roles, stages);
+  if (has_opaque_ops(m) && has_halves(rank)) m = halve_backward(plan->arena, a, m, &parts);
   if (is_paddle(m) && follows(plan, &schedule_fthenb)) /* as Paddle's FThenB, unlike its other passes, does */
     for (int i = 0; i < m->op_count; i++) parts[i].anonymous = parts[i].type == JOB_BACKWARD;
   cut_into_pieces(a, plan, rank, m, parts, JOB_FORWARD, plan->layout.cut_forward);
   cut_into_pieces(a, plan, rank, m, parts, JOB_BACKWARD, plan->layout.cut_backward);
   split_into_programs(plan, rank, m, parts);
-  if (!follows(plan, &schedule_1f1b)) spread_over_streams(rank);
+  if (needs_streams) spread_over_streams(rank);
   if (is_paddle(m)) paddle_record_events(a, rank);
   const char *lost = find_lost_gradients(a, plan, rank);
   if (lost) notify(a->context, PS_WARNING, (location){.source = m->source}, "%s", lost);
@@ -111,8 +132,35 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
            "split the whole program without --stage");
   schedule_rank(plan, m, rank);
   arena *scratch = arena_new(parent);
-  split_rank(scratch, plan, m);
+  const role *roles = find_roles(scratch, m);
+  split_rank(scratch, plan, plan->ranks, m, roles, find_stages(scratch, plan, m, roles));
   arena_free(scratch);
+  prove_plan(plan);
+  require_memory_limit(plan);
+  return plan;
+}
+
+ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
+  ps_plan *plan = plan_new(parent, PLAN_OF_RANKS, layout);
+  if (plan->layout.recompute || plan->layout.costs)
+    fail(parent->context, PS_ERROR_USAGE,
+         "--recompute and --costs are for programs that pipesplit differentiates");
+  if (is_paddle_json(m))
+    fail_at(parent->context, (location){.source = m->source},
+            "to cut a whole Paddle program, give its text: str(program)");
+  if (plan->layout.micro_batch_size || plan->layout.sequence)
+    m = paddle_fill_sizes(plan->arena, m, &plan->layout);
+  plan->source_module = m;
+  plan->was_cut = true;
+  schedule_plan(plan, NULL);
+  module **ranks = cut_graph(plan->arena, m, plan);
+  for (int r = 0; r < plan->rank_count; r++) {
+    arena *scratch = arena_new(parent);
+    int *stages = arena_ints(scratch, (size_t)ranks[r]->op_count, NO_STAGE);
+    for (int i = 0; i < ranks[r]->op_count; i++) stages[i] = ranks[r]->ops[i].stage;
+    split_rank(scratch, plan, &plan->ranks[r], ranks[r], find_roles(scratch, ranks[r]), stages);
+    arena_free(scratch);
+  }
   prove_plan(plan);
   require_memory_limit(plan);
   return plan;

@@ -184,7 +184,100 @@ static void squared_norm(lowering *l, int kind) {
   give_result(l, 0, emit_map(l, kind, product(l, x, x)));
 }
 
+static void fill_in_place(lowering *l, int variant) {
+  (void)variant;
+  give_result(l, 0, emit_filled(l, operand_type(l, 0), number_operand(l, 1, "value")));
+}
+
+/* Its operands are x, or y for exp, and dy. */
+static void function_grad(lowering *l, int kind) {
+  int x = tensor_operand(l, 0), slope = x;
+  if (kind == OP_SIN) slope = emit_map(l, OP_COS, x);
+  if (kind == OP_COS) slope = emit_scaled(l, emit_map(l, OP_SIN, x), -1, 0);
+  if (kind == OP_ERF)
+    slope = emit_scaled(l, emit_map(l, OP_EXP, emit_scaled(l, product(l, x, x), -1, 0)), M_2_SQRTPI, 0);
+  give_result(l, 0, product(l, tensor_operand(l, 1), slope));
+}
+
+static void extreme_grad(lowering *l, int relation) { share_gradient(l, related(l, relation), 0); }
+
+/* One of the two must be a constant, and a constant base above 0. */
+static void tensor_power(lowering *l, int variant) {
+  (void)variant;
+  const lowered *base = lowered_operand(l, 0), *exponent = lowered_operand(l, 1);
+  if (exponent->number_count == 1) {
+    give_result(
+        l, 0, emit_broadcast(l, raised(l, tensor_operand(l, 0), exponent->numbers[0]), declared_type(l, 0)));
+    return;
+  }
+  if (base->number_count != 1 || !(base->numbers[0] > 0))
+    cannot_lower(l, "neither its exponent nor a base above 0 is constant");
+  int powers = emit_map(l, OP_EXP, emit_scaled(l, tensor_operand(l, 1), log(base->numbers[0]), 0));
+  give_result(l, 0, emit_broadcast(l, powers, declared_type(l, 0)));
+}
+
+/* With one operand, its halves along the last axis are the two. */
+static int swiglu_operand(lowering *l, int i) {
+  if (has_operand(l, 1)) return tensor_operand(l, i);
+  const type *t = operand_type(l, 0);
+  int axis = axis_of(l, -1, t->rank);
+  return emit_slice(l, tensor_operand(l, 0), axis, i * t->dims[axis] / 2, (i + 1) * t->dims[axis] / 2);
+}
+
+static void swiglu(lowering *l, int is_gradient) {
+  int x = swiglu_operand(l, 0), y = swiglu_operand(l, 1), gate = emit_map(l, OP_SILU, x);
+  if (!is_gradient) {
+    give_result(l, 0, product(l, gate, y));
+    return;
+  }
+  int dz = tensor_operand(l, 2), both[] = {emit_binary(l, OP_SILU_GRAD, product(l, dz, y), x), NO_VALUE};
+  both[1] = product(l, dz, gate);
+  if (!has_operand(l, 1)) both[0] = emit_concat(l, both, 2, type_of(l, x)->rank - 1);
+  for (int i = 0; i < 2; i++)
+    if (is_wanted(l, i)) give_result(l, i, both[i]);
+}
+
+static int clipped(lowering *l, int first_bound) {
+  attr least = attr_float("min", number_operand(l, first_bound, "min")),
+       most = attr_float("max", number_operand(l, first_bound + 1, "max"));
+  int x = tensor_operand(l, 0);
+  return emit_cast(l, emit_op(l, OP_CLAMP, VALUES(emit_cast(l, x, DTYPE_F32)), SETTINGS(least, most), NULL),
+                   type_of(l, x)->dtype);
+}
+
+/* Paddle passes no gradient at a bound. */
+static void clip(lowering *l, int is_gradient) {
+  if (!is_gradient) {
+    give_result(l, 0, clipped(l, 1));
+    return;
+  }
+  int x = tensor_operand(l, 0),
+      dy = emit_where_positive(l, emit_scaled(l, x, 1, -number_operand(l, 2, "min")), tensor_operand(l, 1));
+  give_result(l, 0, emit_where_positive(l, emit_scaled(l, x, -1, number_operand(l, 3, "max")), dy));
+}
+
+static void inverse(lowering *l, int is_gradient) {
+  int x = tensor_operand(l, 0);
+  give_result(l, 0,
+              is_gradient ? product(l, tensor_operand(l, 1), emit_scaled(l, product(l, x, x), -1, 0))
+                          : raised(l, x, -1));
+}
+
 const lowering_rule paddle_math_rules[] = {
+    {"fill", fill_in_place, 0},
+    {"exp_grad", function_grad, OP_EXP},
+    {"erf_grad", function_grad, OP_ERF},
+    {"sin_grad", function_grad, OP_SIN},
+    {"cos_grad", function_grad, OP_COS},
+    {"maximum_grad", extreme_grad, GT},
+    {"minimum_grad", extreme_grad, LT},
+    {"elementwise_pow", tensor_power, 0},
+    {"swiglu", swiglu, false},
+    {"swiglu_grad", swiglu, true},
+    {"clip", clip, false},
+    {"clip_grad", clip, true},
+    {"reciprocal", inverse, false},
+    {"reciprocal_grad", inverse, true},
     {"add", binary, OP_ADD},
     {"subtract", binary, OP_SUB},
     {"multiply", binary, OP_MUL},

@@ -126,7 +126,7 @@ static const type *fill_result(const filling *f, const op *o, int result) {
   type *t = arena_copy(f->out->store, open, 1, sizeof *t);
   type *parts =
       open->parts ? arena_copy(f->out->store, open->parts, (size_t)open->part_count, sizeof *t) : NULL;
-  for (int i = 0; i < t->part_count; i++) fill_axes(f, o, &parts[i]);
+  for (int i = 0; parts && i < t->part_count; i++) fill_axes(f, o, &parts[i]);
   t->parts = parts;
   if (moves_axes && is_named(o, "transpose")) permute(o, first, t);
   if (moves_axes && is_named(o, "matmul")) multiply(f, o, t);

@@ -15,10 +15,6 @@ int paddle_chunk_count(const module *m);
 /* Each op's chunk: as stated, or inferred. Optimizer ops have none. */
 int *paddle_find_chunks(arena *a, const module *m, const role *roles, int chunks);
 
-/* Moves what no input gradient needs from backward_b to backward_w. A product's gradient op that serves both
- * becomes two ops, so this returns a module in `store`, and replaces `*parts`. */
-const module *paddle_halve_backward(arena *store, arena *a, const module *m, part **parts);
-
 /* Where a value passes from one stream's job to another's, has its maker record an event and its first user
  * wait for that. */
 void paddle_record_events(arena *a, rank_plan *rank);

@@ -23,7 +23,8 @@ static void defer_weight_gradients(arena *a, const module *m, part *parts) {
     const op *o = &m->ops[i];
     if (parts[i].type >= JOB_REDUCE_GRAD) continue;
     bool accumulates = op_accumulates(o);
-    bool feeds = uses[i] == ONLY_ACCUMULATED && (o->kind == OP_STATE || o->kind == OP_MATMUL);
+    bool feeds = uses[i] == ONLY_ACCUMULATED && (o->kind == OP_STATE || o->kind == OP_MATMUL ||
+                                                 (o->kind == OP_OPAQUE && op_attr(o, "only")));
     if (parts[i].type == JOB_BACKWARD_B && (accumulates || feeds)) parts[i].type = JOB_BACKWARD_W;
     for (int k = 0; k < o->arg_count; k++) {
       int maker = op_args(m, o)[k] == NO_VALUE ? i : m->values[op_args(m, o)[k]].op;

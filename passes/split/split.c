@@ -159,8 +159,10 @@ static void add_op(splitter *s, sub_program *program, int i, int outside_users) 
   module *body = program->body;
   op header = s->m->ops[i];
   if (header.traits & (TRAIT_SENDS | TRAIT_RECEIVES)) s->m->dialect->mark_message(body, &header);
+  bool counts_own_ops = s->plan->kind == PLAN_OF_RANKS && !s->plan->was_cut;
+  bool computes = !(header.traits & (TRAIT_SENDS | TRAIT_RECEIVES)) && header.origin != NO_OP;
+  if (counts_own_ops || computes) add_source_op(s, program, counts_own_ops ? s->index[i] : header.origin);
   if (s->plan->kind == PLAN_OF_RANKS) {
-    add_source_op(s, program, s->index[i]);
     header.role = role_of_job(program->type);
   } else { /* the sub-program says both */
     header.role = ROLE_UNSET;

@@ -26,6 +26,10 @@ static inline bool op_is_external(const op *o) { return (o->traits & TRAIT_TAKES
 part *assign_parts(arena *a, const ps_plan *plan, const rank_plan *rank, const module *m, const role *roles,
                    const int *stages);
 
+/* Moves what no input gradient needs from backward_b to backward_w. A product's gradient op that serves both
+ * becomes two ops, so this returns a module in `store`, and replaces `*parts`. */
+const module *halve_backward(arena *store, arena *a, const module *m, part **parts);
+
 /* Gives the rank one sub-program for each stage, type and piece in its job list. A value that a later one
  * uses becomes that one's named input. */
 void split_into_programs(ps_plan *plan, rank_plan *rank, const module *m, const part *parts);
