@@ -54,7 +54,7 @@ message_fact *list_program_messages(arena *a, const ps_plan *plan, const sub_pro
   return facts;
 }
 
-static void write_type(writer *out, const type *t) {
+static void write_dtype_and_shape(writer *out, const type *t) {
   write_text(out, "\"dtype\": ");
   write_json_string(out, t->dtype == DTYPE_OTHER ? t->spelling : dtype_name(t->dtype));
   write_text(out, ", \"shape\": [");
@@ -82,7 +82,7 @@ static void write_messages(writer *out, const ps_plan *plan, const sub_program *
     write_text(out, ", \"name\": ");
     write_json_string(out, facts[i].name);
     write_text(out, ", ");
-    write_type(out, facts[i].type);
+    write_dtype_and_shape(out, facts[i].type);
     write_text(out, ", \"bytes\": ");
     write_number_or_null(out, type_bytes(facts[i].type));
     write_text(out, "}");
@@ -98,7 +98,7 @@ static void write_shared(writer *out, const module *m, unsigned traits, bool wit
     write_json_string(out, m->dialect->shared_name(m, &m->ops[i]));
     if (!with_types) continue;
     write_text(out, ": {");
-    write_type(out, value_type(m, v));
+    write_dtype_and_shape(out, value_type(m, v));
     write_text(out, "}");
   }
 }

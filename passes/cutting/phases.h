@@ -2,6 +2,7 @@
 #ifndef PASSES_CUTTING_PHASES_H
 #define PASSES_CUTTING_PHASES_H
 
+#include "ir/dialect.h"
 #include "ir/module.h"
 
 /* False for a program that has messages or accumulators, and so is one rank's. */
