@@ -68,6 +68,27 @@ typedef struct ps_reshard_method {
 /* Runs of this context's plans can then name it as their `reshard_method`. */
 PS_API ps_status ps_context_register_reshard_method(ps_context *context, const ps_reshard_method *method);
 
+/* One rank's part of a host's own tensor: a box of the whole, dense and row-major in host memory. */
+typedef struct ps_tensor_part {
+  const char *name;
+  ps_dtype dtype;
+  int rank;
+  const int64_t *whole;          /* the whole tensor's shape */
+  const int64_t *offset, *shape; /* NULL for all of it */
+  void *data;
+} ps_tensor_part;
+
+/* Every rank of the group calls these together, each with at most one part of a tensor. The group must carry
+ * host memory.
+ *
+ * Saving adds the checkpoint of `step` to a folder that all share, after any that it has. A tensor's parts
+ * must cover it, and may overlap only where they are the same box. Loading takes the folder's newest
+ * checkpoint, or the one that it names, and fills any parts at all; `step` may be NULL. */
+PS_API ps_status ps_tensors_save(ps_group *group, const char *folder, int64_t step,
+                                 const ps_tensor_part *parts, size_t count);
+PS_API ps_status ps_tensors_load(ps_group *group, const char *folder, const ps_tensor_part *parts,
+                                 size_t count, int64_t *step);
+
 #ifdef __cplusplus
 }
 #endif

@@ -25,7 +25,20 @@ typedef enum ps_job_type {
 /* As a plan file spells it; NULL for a number that is no job type. */
 PS_API const char *ps_job_type_name(ps_job_type type);
 
-/* Later releases may add fields at the end of the three views. */
+/* A value that a sub-program takes, leaves, sends or receives. */
+typedef struct ps_named_value {
+  const char *name;
+  ps_value value; /* in the sub-program's module, for ps_module_value */
+} ps_named_value;
+
+typedef struct ps_message_view {
+  bool sends;
+  int peer_rank; /* -1 where one rank's program does not tell */
+  ps_named_value carried;
+  int64_t bytes; /* -1 where unknown */
+} ps_message_view;
+
+/* Later releases may add fields at the end of the next three views. */
 typedef struct ps_program_view {
   int stage;
   ps_job_type type;
@@ -35,8 +48,12 @@ typedef struct ps_program_view {
   size_t op_count;
   const char *const *inputs; /* the names of what it takes from earlier jobs */
   size_t input_count;
-  const int *source_ops; /* in the plan of one rank's program: which of that program's ops it holds */
+  const int *source_ops; /* the source program's ops that it computes, or computes the gradient of */
   size_t source_op_count;
+  const ps_named_value *outputs; /* what it leaves for later jobs */
+  size_t output_count;
+  const ps_message_view *messages; /* in the order in which a job issues them */
+  size_t message_count;
 } ps_program_view;
 
 typedef struct ps_job {

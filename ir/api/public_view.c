@@ -1,4 +1,5 @@
 #include "ir/api/public_view.h"
+#include "ir/plan/program_facts.h"
 
 #include <string.h>
 
@@ -110,7 +111,28 @@ static ps_job_type view_job_type(job_type private_type) {
   return kind;
 }
 
-static const ps_program_view *view_program(arena *a, const sub_program *program) {
+static void view_outputs(arena *a, const module *m, ps_program_view *view) {
+  ps_named_value *outputs = NULL;
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    if (!(o->traits & (TRAIT_KEEPS | TRAIT_NAMED)) || op_shared_value(m, o) == NO_VALUE) continue;
+    outputs = arena_grow(a, outputs, view->output_count, sizeof *outputs);
+    outputs[view->output_count++] = (ps_named_value){m->dialect->shared_name(m, o), op_shared_value(m, o)};
+  }
+  view->outputs = outputs;
+}
+
+static void view_messages(arena *a, const ps_plan *plan, const sub_program *program, ps_program_view *view) {
+  int count;
+  const message_fact *facts = list_program_messages(a, plan, program, &count);
+  ps_message_view *messages = arena_alloc(a, (size_t)count, sizeof *messages);
+  for (int i = 0; i < count; i++)
+    messages[i] = (ps_message_view){
+        facts[i].sends, facts[i].peer_rank, {facts[i].name, facts[i].value}, type_bytes(facts[i].type)};
+  view->messages = messages;
+  view->message_count = (size_t)count;
+}
+
+static const ps_program_view *view_program(arena *a, const ps_plan *plan, const sub_program *program) {
   const module *m = program->body;
   const char **inputs = NULL;
   size_t count = 0;
@@ -129,6 +151,8 @@ static const ps_program_view *view_program(arena *a, const sub_program *program)
                           .input_count = count,
                           .source_ops = program->source_ops,
                           .source_op_count = (size_t)program->source_op_count};
+  view_outputs(a, m, &view);
+  view_messages(a, plan, program, &view);
   return arena_copy(a, &view, 1, sizeof view);
 }
 
@@ -144,7 +168,7 @@ static void view_stages(arena *a, const ps_plan *plan, ps_rank_view *view) {
 
 static const ps_rank_view *view_rank(arena *a, const ps_plan *plan, const rank_plan *rank) {
   const ps_program_view **programs = arena_alloc(a, (size_t)rank->program_count, sizeof *programs);
-  for (int p = 0; p < rank->program_count; p++) programs[p] = view_program(a, &rank->programs[p]);
+  for (int p = 0; p < rank->program_count; p++) programs[p] = view_program(a, plan, &rank->programs[p]);
   ps_job *jobs = arena_alloc(a, (size_t)rank->jobs.count, sizeof *jobs);
   for (int i = 0; i < rank->jobs.count; i++) {
     job j = rank->jobs.items[i];

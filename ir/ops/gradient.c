@@ -1,6 +1,7 @@
 #include "ir/ops/gradient.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "ir/mesh_ops.h"
 
@@ -38,11 +39,21 @@ static void add_to_sum(backward_pass *b, int v, int g) {
   b->sums[v].value = g;
 }
 
+static bool is_named_for(const backward_pass *b, int g, int v) {
+  size_t length = strlen(b->m->values[v].name);
+  return strncmp(b->m->values[g].name, b->m->values[v].name, length) == 0 &&
+         b->m->values[g].name[length] == '@';
+}
+
 void give(backward_pass *b, int i, int g) {
   if (!wants_gradient(b, i)) return;
   int v = forward_arg(b, i);
   if (is_parameter(b, v) || !type_same_shape(value_type(b->m, v), value_type(b->m, g)))
     give_op(b, i, op_like(OP_SUM_TO, &b->forward), VALUES(g));
+  else if (b->sums[v].value == NO_VALUE && value_op(b->m, v)->stage != b->forward.stage &&
+           !is_named_for(b, g, v))
+    give_op(b, i, op_like(OP_STOP_GRADIENT, &b->forward),
+            VALUES(g)); /* so that a message is one value's gradient */
   else
     add_to_sum(b, v, g);
 }

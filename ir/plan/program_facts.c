@@ -49,7 +49,7 @@ message_fact *list_program_messages(arena *a, const ps_plan *plan, const sub_pro
                               : arena_format(a, "ring%d.%d", address.ring, so_far[way]++);
     }
     facts = arena_grow(a, facts, (size_t)*count, sizeof *facts);
-    facts[(*count)++] = (message_fact){sends, peer_of(plan, program, o), name, value_type(m, v)};
+    facts[(*count)++] = (message_fact){sends, peer_of(plan, program, o), name, value_type(m, v), v};
   }
   return facts;
 }

@@ -9,6 +9,7 @@ typedef struct message_fact {
   int peer_rank; /* -1 where one rank's program does not tell */
   const char *name;
   const type *type;
+  int value;
 } message_fact;
 
 /* In the order in which a job issues them. */

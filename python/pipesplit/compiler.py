@@ -60,6 +60,10 @@ class Plan:
         """The compute jobs, as torch.distributed.pipelining loads them."""
         return self._context.text(self._context.library.ps_plan_write_torch_csv, self._handle)
 
+    def export(self, to: str) -> str:
+        """As `pipesplit export --to` prints it."""
+        return self._context.text(self._context.library.ps_plan_export, self._handle, encode(to))
+
     def save(self, path: PathLike) -> None:
         output = options("ps_output", path=path)
         self._context.call(self._context.library.ps_plan_write, self._handle, ctypes.byref(output))

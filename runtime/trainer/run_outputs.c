@@ -36,7 +36,7 @@ void check_outputs(arena *a, const run_setup *setup) {
   for (int v = 0; m && v < m->value_count; v++) name_map_add(&values, m->values[v].name, v);
   for (const held_tensor *t = outputs->items; t < outputs->items + outputs->count; t++) {
     int v = name_map_get(&values, t->name);
-    if (is_users(setup, t) && (v >= 0 ? !by_example[v] : rows_of(t) % pass->per_batch != 0))
+    if (is_users(setup, t) && (by_example && v >= 0 ? !by_example[v] : rows_of(t) % pass->per_batch != 0))
       fail(a->context, PS_ERROR_INPUT,
            "the output %%%s (%s) does not have its examples along axis 0, and the data leaves %" PRId64
            " over from micro-batches of %" PRId64 "; move that axis first, or give data that fills them",

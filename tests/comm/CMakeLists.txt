@@ -7,8 +7,10 @@ target_link_libraries(check_delays PRIVATE test-support)
 add_executable(hand_written_1f1b ${PROJECT_SOURCE_DIR}/examples/hand_written_1f1b.c)
 target_link_libraries(hand_written_1f1b PRIVATE pipesplit-runtime m)
 
-add_executable(two_plans ${PROJECT_SOURCE_DIR}/examples/two_plans.c)
-target_link_libraries(two_plans PRIVATE pipesplit-runtime)
+foreach(example two_plans own_tensors)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(${example} PRIVATE pipesplit-runtime)
+endforeach()
 add_test(NAME two_plans COMMAND two_plans)
 
 find_package(MPI QUIET COMPONENTS C)

@@ -10,14 +10,15 @@ extern const command split_command;
 extern const command schedule_command;
 extern const command verify_command;
 extern const command show_command;
+extern const command export_command;
 extern const command profile_command;
 extern const command run_command;
 extern const command opt_command;
 extern const command reshard_command;
 
 static const command *const commands[] = {
-    &split_command,   &schedule_command, &verify_command,  &run_command, &show_command,
-    &profile_command, &opt_command,      &reshard_command, NULL,
+    &split_command,  &schedule_command, &verify_command, &run_command,     &show_command,
+    &export_command, &profile_command,  &opt_command,    &reshard_command, NULL,
 };
 
 static void print_usage(FILE *out) {

@@ -142,6 +142,7 @@ static mpi_session *open_session(void) {
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGINT);
   sigaddset(&blocked, SIGTERM);
+  sigaddset(&blocked, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &blocked, &callers);
   pthread_t thread;
   int error = pthread_create(&thread, NULL, live, s);
