@@ -8,19 +8,19 @@
 #include "runtime/trainer/run.h"
 
 typedef struct told_part {
-  char name[MAX_NAME_LENGTH + 1];
+  char name[MAX_NAME + 1];
   int64_t holder, element;
   box whole, part;
 } told_part;
 
 static void tell(ps_context *context, const ps_tensor_part *given, int holder, told_part *told) {
-  if (!given->name || strlen(given->name) > MAX_NAME_LENGTH || (unsigned)given->dtype >= DTYPE_OTHER ||
+  if (!given->name || strlen(given->name) > MAX_NAME || (unsigned)given->dtype >= DTYPE_OTHER ||
       given->rank < 0 || given->rank > MAX_RANK || (given->rank && !given->whole) ||
       !given->offset != !given->shape)
     fail(context, PS_ERROR_USAGE,
          "a tensor needs a name of up to %d characters, a known element type, up to %d axes, and both or "
          "neither of an offset and a shape",
-         MAX_NAME_LENGTH, MAX_RANK);
+         MAX_NAME, MAX_RANK);
   memcpy(told->name, given->name, strlen(given->name));
   told->holder = holder;
   told->element = given->dtype;
