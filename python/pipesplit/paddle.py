@@ -62,7 +62,7 @@ def split(program: Any, schedule: str, attrs: Mapping[str, Any]) -> _Json:
     return plan
 
 
-def _current_place() -> Any:
+def current_place() -> Any:
     device = paddle.framework._current_expected_place_()
     if isinstance(device, paddle.framework.CUDAPlace):
         device = paddle.framework.CUDAPlace(paddle.distributed.ParallelEnv().dev_id)
@@ -75,7 +75,7 @@ def _unquote(text: str) -> str:
     return text[1:-1].replace('\\"', '"')
 
 
-def _set_attributes(op: Any, line: str) -> None:
+def set_attributes(op: Any, line: str) -> None:
     """Carries over what splitting may have set: the role, the stream and the events."""
     for key, text in _SET_BY_SPLIT.findall(line):
         if text.startswith('"'):
@@ -94,7 +94,7 @@ class _Rebuilder:
     def __init__(self, program: Any) -> None:
         self.program = program
         self.ops = program.global_block().ops
-        self.place = _current_place()
+        self.place = current_place()
         self.named = dict(program.global_block().kwargs())
         self.keeps = set()
         self.naming = set()  # the ops that give a value a name
@@ -159,7 +159,7 @@ class _Rebuilder:
             op = self.ops[index].clone(mapping, whole)
             if index in self.keeps or index in self.naming:
                 self.with_names.append(op.operand_source(0) if index in self.keeps else op.result(0))
-            _set_attributes(op, line[1])
+            set_attributes(op, line[1])
             results = line[0][: line[0].index(")")]
             for result, printed in enumerate(results.split(",") if "_unwanted" in results else ()):
                 if printed.endswith("_unwanted"):
@@ -171,7 +171,7 @@ def _drop_result(op: Any, result: int) -> None:
     op.result(result).set_type(paddle.pir.fake_value().type())
 
 
-def _job_type(plan: _Json, entry: _Json) -> str:
+def type_of_job(plan: _Json, entry: _Json) -> str:
     if entry["type"] == "opt":
         return "optimizer"
     chunked = plan["schedule"] in ("interleaved", "zbvpp")
@@ -179,23 +179,30 @@ def _job_type(plan: _Json, entry: _Json) -> str:
     return f"{kind}{entry['stage'] // plan['layout']['pp'] if chunked else ''}{bracket}{piece}"
 
 
-def rebuild(program: Any, plan: _Json) -> Any:
-    """Paddle's Plan for the one that `split` gave for this program."""
-    rebuilder, programs, needs = _Rebuilder(program), {}, {}
-    for described in plan["programs"]:
-        kind = _job_type(plan, described)
-        programs[kind], needs[kind] = rebuilder.build(described), rebuilder.passing_names()
+def make_jobs(
+    programs: Mapping[str, Any], needs: dict[str, set[str]], order: list[tuple[str, int]]
+) -> list[Any]:
+    """Each keeps alive those of its sub-program's names, in `needs`, that a later job of its micro-batch has too."""
     for kind, only_shapes in core.get_no_need_buffer_values(programs).items():
         needs[kind] -= only_shapes
     jobs = []
-    needed_later: list[set[str]] = [set() for _ in range(plan["micro_batches"])]
-    for entry in reversed(plan["ranks"][0]["jobs"]):
-        kind, micro_batch = _job_type(plan, entry), entry["micro_batch_id"]
+    needed_later: dict[int, set[str]] = {micro_batch: set() for _, micro_batch in order}
+    for kind, micro_batch in reversed(order):
         jobs.append(core.Job(kind))
         jobs[-1].set_micro_batch_id(micro_batch)
         jobs[-1].set_skip_gc_vars(needs[kind] & needed_later[micro_batch])
         needed_later[micro_batch] |= needs[kind]
-    return core.Plan(jobs[::-1], programs)
+    return jobs[::-1]
+
+
+def rebuild(program: Any, plan: _Json) -> Any:
+    """Paddle's Plan for the one that `split` gave for this program."""
+    rebuilder, programs, needs = _Rebuilder(program), {}, {}
+    for described in plan["programs"]:
+        kind = type_of_job(plan, described)
+        programs[kind], needs[kind] = rebuilder.build(described), rebuilder.passing_names()
+    order = [(type_of_job(plan, entry), entry["micro_batch_id"]) for entry in plan["ranks"][0]["jobs"]]
+    return core.Plan(make_jobs(programs, needs, order), programs)
 
 
 def apply_pass(

@@ -7,7 +7,7 @@ target_link_libraries(check_delays PRIVATE test-support)
 add_executable(hand_written_1f1b ${PROJECT_SOURCE_DIR}/examples/hand_written_1f1b.c)
 target_link_libraries(hand_written_1f1b PRIVATE pipesplit-runtime m)
 
-foreach(example two_plans own_tensors)
+foreach(example two_plans own_tensors differentiated_graph)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
   target_link_libraries(${example} PRIVATE pipesplit-runtime)
 endforeach()
