@@ -117,8 +117,9 @@ class Rank:
         if base:
             self.update()
             return self.weights[base]
-        if kind.startswith("squares"):  # one for each parameter, of which only the sum matters
-            return np.full(shape, self.squares() / shape[0])
+        if kind.startswith("squares"):  # one for each of a stage's parameters; only their sum matters
+            has_told, self.shared["told"] = "told" in self.shared, True
+            return np.full(shape, 0 if has_told else self.squares() / shape[0])
         return self.scale() if kind == "scale" else self.shared[name]
 
     def compute(self, program: Any, batch: int) -> None:

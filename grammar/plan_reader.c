@@ -320,7 +320,8 @@ static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t coun
     arena_free(file);
   }
   drop_absent_ranks(plan, paths[0]);
-  warn_of_edited_order(plan, paths[0], arena_ints(scratch, (size_t)plan->stage_count, 0));
+  if (plan->kind != PLAN_OF_RANKS) /* whose lists are Paddle's, and are put in order when they are run */
+    warn_of_edited_order(plan, paths[0], arena_ints(scratch, (size_t)plan->stage_count, 0));
   return plan;
 }
 

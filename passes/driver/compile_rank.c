@@ -5,6 +5,7 @@
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/compile/prove.h"
 #include "passes/cutting/ranks.h"
+#include "passes/order/gradient_order.h"
 #include "passes/order/schedule.h"
 #include "passes/paddle/prepare.h"
 #include "passes/schedules/schedules.h"
@@ -156,6 +157,7 @@ ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) 
   module **ranks = cut_graph(plan->arena, m, plan);
   for (int r = 0; r < plan->rank_count; r++) {
     arena *scratch = arena_new(parent);
+    plan->ranks[r].jobs = with_gradients_in_order(plan->arena, plan->ranks[r].jobs, plan->stage_count);
     int *stages = arena_ints(scratch, (size_t)ranks[r]->op_count, NO_STAGE);
     for (int i = 0; i < ranks[r]->op_count; i++) stages[i] = ranks[r]->ops[i].stage;
     split_rank(scratch, plan, &plan->ranks[r], ranks[r], find_roles(scratch, ranks[r]), stages);

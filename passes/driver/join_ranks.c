@@ -6,6 +6,7 @@
 
 #include "passes/autodiff/promote.h"
 #include "passes/compile/prove.h"
+#include "passes/order/gradient_order.h"
 #include "passes/order/order_messages.h"
 #include "passes/paddle/lower.h"
 #include "passes/split/lost_gradients.h"
@@ -251,9 +252,11 @@ static module *without_unused_ops(arena *a, const module *m) {
 
 static void list_jobs(arena *a, const ps_plan *plan, ps_plan *joined) {
   pipeline *computing = pipeline_like(a, pipeline_of_plan(a, plan));
-  for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++)
-    for (const job *j = rank->jobs.items; j < rank->jobs.items + rank->jobs.count; j++)
+  for (const rank_plan *rank = plan->ranks; rank < plan->ranks + plan->rank_count; rank++) {
+    job_list jobs = with_gradients_in_order(a, rank->jobs, plan->stage_count);
+    for (const job *j = jobs.items; j < jobs.items + jobs.count; j++)
       if (job_computes(j->type) && j->piece <= 1) add_job(computing, j->type, j->stage, j->micro_batch);
+  }
   const stage_costs *costs = unit_costs(a, plan->stage_count);
   if (!simulate(a, computing, costs)->finishes)
     fail(a->context, PS_ERROR_PROOF, "deadlock: the stages of these job lists wait for each other");

@@ -182,9 +182,10 @@ def type_of_job(plan: _Json, entry: _Json) -> str:
 def make_jobs(
     programs: Mapping[str, Any], needs: dict[str, set[str]], order: list[tuple[str, int]]
 ) -> list[Any]:
-    """Each keeps alive those of its sub-program's names, in `needs`, that a later job of its micro-batch has too."""
+    """Each keeps alive those of its sub-program's `needs` that a later job of its micro-batch has too."""
     for kind, only_shapes in core.get_no_need_buffer_values(programs).items():
-        needs[kind] -= only_shapes
+        # Paddle also lists a name for the job that makes it, although another job may need its contents.
+        needs[kind] -= only_shapes & set(programs[kind].global_block().kwargs())
     jobs = []
     needed_later: dict[int, set[str]] = {micro_batch: set() for _, micro_batch in order}
     for kind, micro_batch in reversed(order):

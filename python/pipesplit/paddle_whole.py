@@ -22,7 +22,7 @@ _DTYPES |= {"i32": "int32", "i8": "int8", "u8": "uint8", "bool": "bool"}
 
 
 def cut(program: Any, pp: int, micro_batches: int, schedule: str = "1F1B", **layout: Any) -> _Json:
-    """pipesplit's plan for all ranks. `program` is one micro-batch's, with its gradients and its optimizer."""
+    """pipesplit's plan for all ranks. `program` is one micro-batch's, with gradients and optimizer."""
     try:
         made = pipesplit.split(
             pipesplit.Program(str(program), "program.txt"), pp, micro_batches, schedule, **layout
@@ -39,12 +39,13 @@ def _setting(line: str, key: str) -> str:
 
 
 class _Builder:
-    """Goes by a sub-program's text, in which an op is either the next of `source_ops` or one that cutting added."""
+    """Goes by a sub-program's text: each op is the next of `source_ops`, or one that cutting added."""
 
     def __init__(self, program: Any, startup: Any, plan: _Json, ranks: Sequence[int]) -> None:
         self.source, self.ops, self.startup, self.ranks = program, program.global_block().ops, startup, ranks
         self.rank_of = {stage: rank["rank"] for rank in plan["ranks"] for stage in rank["stages"]}
         self.left: dict[str, Any] = {}  # by name, each value that a sub-program leaves for others
+        self.makers: dict[str, Any] = {}
         self.needs: dict[int, set[str]] = {}  # by sub-program, the names that pass through it
 
     def _take(self, built: Any, name: str, described: Any = None) -> Any:
@@ -53,6 +54,8 @@ class _Builder:
                 self.left[name] = zeros = paddle.full(described["shape"], 0, _DTYPES[described["dtype"]])
                 zeros.persistable = True
                 paddle._C_ops.set_persistable_value(zeros, name)
+        if self.makers.get(name) is built:
+            return self.left[name]
         block = built.global_block()
         taken = (
             block.kwargs()[name] if name in block.kwargs() else block.add_kwarg(name, self.left[name].type())
@@ -65,21 +68,20 @@ class _Builder:
     def _leave(self, built: Any, name: str, value: Any, is_named: bool = False) -> None:
         if not is_named:
             paddle._C_ops.set_persistable_value(value, name)
-        self.left[name] = value
+        self.left[name], self.makers[name] = value, built
         self.needs[id(built)] |= set() if value.persistable else {name}
 
     def _add_message(self, built: Any, message: _Json, line: str, args: list[Any]) -> Any:
         ring = int(_setting(line, "ring_id"))
-        if message["peer_rank"] in self.ranks:
-            return (
-                self._leave(built, message["name"], args[0] + 0)
-                if args
-                else self._take(built, message["name"])
-            )
+        if message["peer_rank"] in self.ranks:  # a copy at each end, since a variable has one name
+            copy = paddle.assign(args[0] if args else self._take(built, message["name"]))
+            return self._leave(built, message["name"], copy) if args else copy
+        shape = message["shape"]  # Paddle receives no tensor without axes
         if args:
-            return paddle._C_ops.send_v2(args[0], ring, 1, True, False)
+            return paddle._C_ops.send_v2(args[0] if shape else args[0].reshape([1]), ring, 1, True, False)
         dtype = getattr(paddle, _DTYPES[message["dtype"]])
-        return paddle._C_ops.recv_v2(message["shape"], dtype, 0, ring, True, False)
+        received = paddle._C_ops.recv_v2(shape or [1], dtype, 0, ring, True, False)
+        return received if shape else received.reshape([])
 
     @staticmethod
     def _add_own(name: str, line: str, args: list[Any]) -> Any:

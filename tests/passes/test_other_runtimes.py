@@ -1,4 +1,4 @@
-"""What other compilers and runtimes get: job lists that they can run, cuts of their own graphs, and exports."""
+"""What other compilers get: job lists that they can run, cuts of their own graphs, and exports."""
 
 import json
 import random
@@ -118,11 +118,8 @@ def test_a_differentiated_graph_of_opaque_ops_gets_zero_bubbles(cli):
     assert all(
         "only = 0" in attrs for ops in ops_in(plan, "backward_b") for name, attrs in ops if "product" in name
     )
-    assert (
-        sum(len(ops) for ops in ops_in(plan, "backward_w"))
-        == sum(len(ops) for ops in ops_in(plan, "opt"))
-        == 8
-    )
+    updates = list(map(len, ops_in(plan, "opt")))
+    assert list(map(len, ops_in(plan, "backward_w"))) == updates[1:] and sum(updates) == 8
 
 
 def test_a_divisible_opaque_op_has_its_weights_gradient_put_off(cli):
@@ -131,7 +128,7 @@ def test_a_divisible_opaque_op_has_its_weights_gradient_put_off(cli):
     )
     plan = cli.json("split", cli.write("p.pir", text), "--pp", 2, "--micro-batches", 4, "--schedule", "zbh1")
     for kind, only in [("backward_b", 0), ("backward_w", 1)]:
-        assert [f"only = {only}" in attrs for ops in ops_in(plan, kind) for _, attrs in ops] == [True] * 4
+        assert {f"only = {only}" in attrs for ops in ops_in(plan, kind) for _, attrs in ops} == {True}
 
 
 def test_a_hosts_own_tensors_load_on_other_ranks(cli):

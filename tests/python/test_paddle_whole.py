@@ -15,6 +15,8 @@ from paddle import nn  # noqa: E402
 
 from pipesplit import paddle_whole  # noqa: E402
 
+paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})  # see docs/paddle.md
+
 
 class Block(nn.Layer):
     def __init__(self):
