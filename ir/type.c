@@ -92,7 +92,7 @@ int64_t type_footprint(const type *t) {
   if (!t->parts) return type_bytes(t);
   int64_t bytes = 0;
   for (int i = 0; i < t->part_count; i++) {
-    int64_t part = type_bytes(&t->parts[i]);
+    int64_t part = type_footprint(&t->parts[i]);
     if (part < 0 || (bytes += part) > MAX_TENSOR_BYTES) return -1;
   }
   return bytes;

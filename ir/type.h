@@ -11,7 +11,7 @@ typedef struct type {
   int rank;
   int64_t dims[MAX_RANK];   /* -1 where another dialect leaves one open */
   const char *spelling;     /* as another dialect wrote it; NULL in ours */
-  const struct type *parts; /* of another dialect's tuple of tensors */
+  const struct type *parts; /* of another dialect's tuple; or the bytes of a tensor of DTYPE_OTHER */
   int part_count;
 } type;
 

@@ -13,7 +13,24 @@ static bool skip(const char **at, const char *prefix) {
   return true;
 }
 
-static void understand_tensor(type *t) {
+/* We compute with none of these, but a plan must know their sizes. */
+static void count_bytes(arena *store, type *t, const char *element) {
+  static const struct {
+    const char *name;
+    int size;
+  } others[] = {{"f8e4m3fn>", 1}, {"f8e5m2>", 1}, {"i16>", 2}, {"u16>", 2},  {"u32>", 4},
+                {"u64>", 8},      {"index>", 8},  {"c64>", 8}, {"c128>", 16}};
+  for (size_t i = 0; i < sizeof others / sizeof *others && t->rank < MAX_RANK; i++) {
+    if (strcmp(element, others[i].name) != 0) continue;
+    type *bytes = arena_copy(store, t, 1, sizeof *t);
+    bytes->dtype = DTYPE_U8;
+    bytes->dims[bytes->rank++] = others[i].size;
+    t->parts = bytes;
+    t->part_count = 1;
+  }
+}
+
+static void understand_tensor(arena *store, type *t) {
   const char *at = t->spelling;
   if (!skip(&at, "tensor<") && !skip(&at, "builtin.tensor<") && !skip(&at, "pd_op.tensor<")) return;
   type dense = *t;
@@ -26,17 +43,18 @@ static void understand_tensor(type *t) {
   }
   dense.dtype = strcmp(at, "b>") == 0 ? DTYPE_BOOL : dtype_named(at, strcspn(at, ">"));
   *t = dense;
+  count_bytes(store, t, at);
 }
 
 void understand_paddle_type(arena *store, type *t) {
   const char *at = t->spelling;
-  understand_tensor(t);
+  understand_tensor(store, t);
   if (!skip(&at, "vec[") || strchr(at, '[')) return;
   type *parts = NULL;
   for (size_t length; (length = strcspn(at, ",]")) && at[length]; at += length + 1) {
     parts = arena_grow(store, parts, (size_t)t->part_count, sizeof *parts);
     parts[t->part_count] = (type){.dtype = DTYPE_OTHER, .spelling = arena_string(store, at, length)};
-    understand_tensor(&parts[t->part_count++]);
+    understand_tensor(store, &parts[t->part_count++]);
   }
   t->parts = parts;
 }

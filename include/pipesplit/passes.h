@@ -12,6 +12,8 @@ extern "C" {
  *   pp_degree, num_micro_batches, vpp_degree, schedule_mode, dp_degree, mp_degree   as in ps_layout
  *   memory_limit, objective, costs, recompute, shard_optimizer, split_backward,
  *   cut_forward, cut_backward   likewise
+ *   enable_send_recv_overlap   as overlap_messages
+ *   enable_backward_forward_overlap   both cuts are "auto", unless they are given
  *   pp_stage   the module is the program of that one pipeline rank
  * Registered passes see all attributes. Any other is an error unless one of them runs.
  * Destroy the result before `module`. */

@@ -10,6 +10,8 @@ extern "C" {
 
 typedef struct ps_plan ps_plan;
 
+enum { PS_MOST_STAGES = 4096, PS_MOST_MICRO_BATCHES = 1 << 16, PS_MOST_PROCESSES = 1 << 20 };
+
 typedef struct ps_layout {
   size_t size;
   int pp;                /* pipeline ranks; default 1 */
@@ -29,6 +31,7 @@ typedef struct ps_layout {
   const char *cut_forward, *cut_backward;
   /* The sizes that a Paddle program leaves open: of its inputs' first axis, and of their others. */
   int micro_batch_size, sequence;
+  bool overlap_messages; /* one rank's 1f1b has a stream for each ring's sends, as the other schedules do */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

@@ -35,7 +35,8 @@ typedef struct ps_run_step {
   double loss, seconds;
 } ps_run_step;
 
-enum { PS_NO_STEPS = -1 };
+enum { PS_NO_STEPS = -1, PS_MOST_THREADS = 1024, PS_MOST_RESHARD_BATCH = 1024 };
+#define PS_MOST_STEPS INT64_C(1000000000000)
 
 typedef struct ps_run_options {
   size_t size;

@@ -29,6 +29,10 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   return layout;
 }
 
+_Static_assert((int)PS_MOST_STAGES == MAX_STAGES && (int)PS_MOST_MICRO_BATCHES == MAX_MICRO_BATCHES &&
+                   (int)PS_MOST_PROCESSES == MAX_PROCESSES,
+               "the public limits are ours");
+
 ps_plan *plan_new(arena *parent, plan_kind kind, const ps_layout *layout) {
   arena *a = arena_new(parent);
   ps_plan *plan = arena_alloc(a, 1, sizeof *plan);

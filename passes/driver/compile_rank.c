@@ -98,7 +98,8 @@ static bool has_further_rings(const module *m) {
 
 static void split_rank(arena *a, ps_plan *plan, rank_plan *rank, const module *m, const role *roles,
                        const int *stages) {
-  bool needs_streams = !follows(plan, &schedule_1f1b) || has_further_rings(m);
+  bool needs_streams =
+      !follows(plan, &schedule_1f1b) || plan->layout.overlap_messages || has_further_rings(m);
   part *parts = assign_parts(a, plan, rank, m, roles, stages);
   if (has_opaque_ops(m) && has_halves(rank)) m = halve_backward(plan->arena, a, m, &parts);
   if (is_paddle(m) && follows(plan, &schedule_fthenb)) /* as Paddle's FThenB, unlike its other passes, does */

@@ -22,6 +22,7 @@ static const struct layout_field {
     {"costs", TEXT, offsetof(ps_layout, costs)},
     {"split_backward", SWITCH, offsetof(ps_layout, split_backward)},
     {"recompute", SWITCH, offsetof(ps_layout, recompute)},
+    {"enable_send_recv_overlap", SWITCH, offsetof(ps_layout, overlap_messages)},
     {"cut_forward", TEXT, offsetof(ps_layout, cut_forward)},
     {"cut_backward", TEXT, offsetof(ps_layout, cut_backward)},
 };
@@ -62,6 +63,11 @@ static ps_attribute get_field(const ps_layout *layout, const struct layout_field
   }
 }
 
+static void cut_for_overlap(ps_layout *layout, bool is_enabled) {
+  if (is_enabled && !layout->cut_forward) layout->cut_forward = "auto";
+  if (is_enabled && !layout->cut_backward) layout->cut_backward = "auto";
+}
+
 static void read_attribute(arena *a, pass_settings *settings, const ps_attribute *given) {
   if (!given->key) fail(a->context, PS_ERROR_USAGE, "an attribute has no key");
   int i = 0;
@@ -70,6 +76,8 @@ static void read_attribute(arena *a, pass_settings *settings, const ps_attribute
     set_field(a, &settings->layout, &fields[i], given);
   else if (strcmp(given->key, "pp_stage") == 0)
     settings->pp_stage = (int)integer_of(a, given, 0, MAX_STAGES - 1);
+  else if (strcmp(given->key, "enable_backward_forward_overlap") == 0)
+    cut_for_overlap(&settings->layout, integer_of(a, given, 0, 1));
   else if (!settings->unknown_key)
     settings->unknown_key = given->key;
 }
@@ -97,6 +105,7 @@ void refuse_unknown_key(arena *a, const pass_settings *settings) {
   if (!settings->unknown_key) return;
   writer known = {.arena = a};
   for (int i = 0; i < FIELD_COUNT; i++) write_format(&known, "%s, ", fields[i].key);
-  fail(a->context, PS_ERROR_USAGE, "no pass reads the attribute '%.200s'; there are %sand pp_stage",
+  fail(a->context, PS_ERROR_USAGE,
+       "no pass reads the attribute '%.200s'; there are %senable_backward_forward_overlap and pp_stage",
        settings->unknown_key, writer_text(&known));
 }

@@ -150,8 +150,7 @@ static void add_inputs(splitter *s, module *body) {
 
 static void add_source_op(const splitter *s, sub_program *program, int index) {
   int count = program->source_op_count;
-  /* In the plan of a rank's own program, both halves of an op are listed, as its text has both. */
-  if (s->plan->kind != PLAN_OF_RANKS && count && program->source_ops[count - 1] == index) return;
+  if (!s->plan->was_cut && count && program->source_ops[count - 1] == index) return;
   program->source_ops = arena_grow(s->plan->arena, program->source_ops, (size_t)count, sizeof index);
   program->source_ops[program->source_op_count++] = index;
 }

@@ -147,6 +147,7 @@ class _Rebuilder:
     def _add_ops(self, described: _Json, mapping: Any) -> None:
         """The text has the source ops in order, and after some of them a shadow_output that is new."""
         waiting = described["source_ops"][::-1]
+        index, has_first_half, is_whole_backward = 0, False, described["type"] == "backward"
         whole = pir.CloneOptions(True, True, True)
         for line in _OP_LINE.finditer(described["text"]):
             kept = re.match(rf'builtin\.shadow_output".*[{{,]output_name:({_STRING})', line[1])
@@ -155,12 +156,14 @@ class _Rebuilder:
             if name is not None and not (is_source and self.ops[waiting[-1]].str_attr("output_name") == name):
                 self._keep(mapping.look_up(self.value(name)), name, whole)
                 continue
-            index = waiting.pop()
+            results = line[0][: line[0].index(")")]
+            is_second_half = has_first_half and "_unwanted" in results  # the two are listed as one
+            index = index if is_second_half else waiting.pop()
+            has_first_half = is_whole_backward and "_unwanted" in results and not is_second_half
             op = self.ops[index].clone(mapping, whole)
             if index in self.keeps or index in self.naming:
                 self.with_names.append(op.operand_source(0) if index in self.keeps else op.result(0))
             set_attributes(op, line[1])
-            results = line[0][: line[0].index(")")]
             for result, printed in enumerate(results.split(",") if "_unwanted" in results else ()):
                 if printed.endswith("_unwanted"):
                     _drop_result(op, result)

@@ -14,19 +14,16 @@
 #include "runtime/tensors/memory_tensors.h"
 #include "runtime/tensors/weight_files.h"
 
-enum { MAX_THREADS = 1024, MAX_RESHARD_BATCH = 1024 };
-#define MAX_STEPS INT64_C(1000000000000)
-
 static void check_options(ps_context *context, const ps_run_options *o) {
-  if (o->steps < PS_NO_STEPS || o->steps > MAX_STEPS)
-    fail(context, PS_ERROR_USAGE, "a run takes from 0 to %" PRId64 " steps, not %" PRId64, MAX_STEPS,
+  if (o->steps < PS_NO_STEPS || o->steps > PS_MOST_STEPS)
+    fail(context, PS_ERROR_USAGE, "a run takes from 0 to %" PRId64 " steps, not %" PRId64, PS_MOST_STEPS,
          o->steps);
-  if (o->threads < 0 || o->threads > MAX_THREADS)
-    fail(context, PS_ERROR_USAGE, "a rank takes from 1 to %d threads, not %d", MAX_THREADS, o->threads);
+  if (o->threads < 0 || o->threads > PS_MOST_THREADS)
+    fail(context, PS_ERROR_USAGE, "a rank takes from 1 to %d threads, not %d", PS_MOST_THREADS, o->threads);
   if (o->every < 0 || o->keep < 0 || (!o->checkpoint && (o->every || o->keep)))
     fail(context, PS_ERROR_USAGE, "--every and --keep take a count, and need --checkpoint DIR");
-  if (o->reshard_batch < 0 || o->reshard_batch > MAX_RESHARD_BATCH)
-    fail(context, PS_ERROR_USAGE, "a reshard batch is from 1 to %d chunks, not %d", MAX_RESHARD_BATCH,
+  if (o->reshard_batch < 0 || o->reshard_batch > PS_MOST_RESHARD_BATCH)
+    fail(context, PS_ERROR_USAGE, "a reshard batch is from 1 to %d chunks, not %d", PS_MOST_RESHARD_BATCH,
          o->reshard_batch);
   if (o->weights && o->weight_count)
     fail(context, PS_ERROR_USAGE, "give the weights as a file or as tensors, not both");

@@ -107,6 +107,7 @@ def single_op_plans(texts):
         programs = [
             each | {"inputs": [], "text": text * (each["type"] == "forward")} for each in plan["programs"]
         ]
+        programs = [{key: p[key] for key in ("stage", "type", "inputs", "text")} for p in programs]
         ranks = [plan["ranks"][0] | {"peak_bytes": None}]
         kept = {key: plan[key] for key in plan if key not in ("source", "costs", "predicted")}
         seed("plan_run", [], json.dumps(kept | {"ranks": ranks, "programs": programs}))

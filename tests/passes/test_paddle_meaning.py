@@ -108,3 +108,9 @@ def test_gradient_merge_fixes_the_count_of_micro_batches(cli):
     assert "divides by 3, but a step has 2" in cli.refuses(
         "split", "p.txt", "--stage", 0, "--micro-batches", 2
     )
+
+
+@pytest.mark.parametrize(("element", "size"), [("f8e4m3fn", 1), ("i16", 2), ("u32", 4), ("c128", 16)])
+def test_types_that_we_do_not_compute_have_their_sizes(cli, element, size):
+    cli.write("p.txt", text_of(data("a", f"tensor<64x100x{element}>")))
+    assert cli.json("split", "p.txt", "--stage", 0)["ranks"][0]["peak_bytes"] == 6400 * size

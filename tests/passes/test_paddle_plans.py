@@ -1,6 +1,7 @@
 """Splitting, proving and running Paddle's programs, with no Paddle at hand."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -151,7 +152,11 @@ def two_messages(sent_on, received_on):
 
 
 def test_a_wrong_order_across_rings_hangs_on_one_stream_only(cli):
-    message = cli.refuses("verify", *split_all(cli, two_messages([1, 2], [2, 1])))
+    plans = [cli.folder / name for name in split_all(cli, two_messages([1, 2], [2, 1]))]
+    assert "proved" in cli("verify", *plans).stdout  # a second ring in one direction gets a stream of its own
+    for path in plans:
+        path.write_text(re.sub(r"send_stream_\d+|\brecv_stream", "send_recv_stream", path.read_text()))
+    message = cli.refuses("verify", *plans)
     assert (
         "deadlock" in message
         and "ring 1" in message

@@ -189,3 +189,12 @@ def test_the_recorded_answers_are_still_paddles():
     case = json.loads((ROOT / "tests" / "paddle" / "split_chunks.json").read_text())
     rank = programs.build(programs.mlp, 2, 0, 2)
     assert_same_answer(answer_of(plan_of(rank, "pipeline_scheduler_VPP", case["attrs"])), case["answer"])
+
+
+def test_a_rank_with_whole_and_halved_backward_jobs_is_rebuilt(adapter):
+    rank = programs.build(programs.mlp, 2, 1, merged=4)
+    plan = adapter.apply_pass(rank.main, rank.startup, "ZBH1", attributes(2, 1, 4))
+    whole, *halves = (
+        str(plan.ir_program(f"backward{half}")).count("matmul_grad") for half in ("", "_b", "_w")
+    )
+    assert whole == sum(halves) > 0

@@ -9,6 +9,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "pipesplit/run.h"
 #include "tools/cli/cli.h"
 
 void usage_error(const cli *c, const char *format, ...) {
@@ -23,13 +24,29 @@ void usage_error(const cli *c, const char *format, ...) {
 }
 
 /* The library refuses what is past its limits, but cannot be given a number that overflows its field. */
+static int64_t limit_of(const flag *f, int64_t most) {
+  static const struct {
+    const char *name;
+    int64_t most;
+  } limits[] = {{"--pp", PS_MOST_STAGES},        {"--chunks", PS_MOST_STAGES},
+                {"--stage", PS_MOST_STAGES - 1}, {"--micro-batches", PS_MOST_MICRO_BATCHES},
+                {"--dp", PS_MOST_PROCESSES},     {"--tp", PS_MOST_PROCESSES},
+                {"--threads", PS_MOST_THREADS},  {"--reshard-batch", PS_MOST_RESHARD_BATCH},
+                {"--steps", PS_MOST_STEPS}};
+  for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
+    if (strcmp(limits[i].name, f->name) == 0) return limits[i].most;
+  return most;
+}
+
 static int64_t read_integer(const cli *c, const flag *f, const char *text, int64_t least, int64_t most) {
   char *end;
   errno = 0;
   long long number = strtoll(text, &end, 10);
   if (end == text || *end || number < least)
     usage_error(c, "%s takes a whole number, %d or more, not '%s'", f->name, (int)least, text);
-  if (errno || number > most) usage_error(c, "%s is too large for %s", text, f->name);
+  if (errno || number > most)
+    usage_error(c, "%s is too large for %s, which takes %d to %lld", text, f->name, (int)least,
+                (long long)limit_of(f, most));
   return number;
 }
 
