@@ -134,7 +134,8 @@ class _Builder:
                 else:
                     made = self._clone(self.ops[next(sources)], args, named)
                     if name in ("pd_op.data", "builtin.parameter", "builtin.shadow_output"):
-                        self._leave(built, (args or made)[0].name, (args or made)[0], is_named=True)
+                        value: Any = (args or made)[0]
+                        self._leave(built, value.name, value, is_named=True)
             values.update(zip(named, made if named else [], strict=True))
             if len(self.ranks) == 1:
                 set_attributes(built.global_block().ops[-1], line)

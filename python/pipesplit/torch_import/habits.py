@@ -26,7 +26,7 @@ def _backward_nodes(outputs: Iterable[torch.Tensor]) -> set[Any]:
 
 def attributes_of(model: torch.nn.Module) -> dict[str, Any]:
     """Each buffer, and each tensor or number that a module keeps beside them, also in a dict or a list."""
-    found = {}
+    found: dict[str, Any] = {}
     for path, module in model.named_modules():
         for name, held in vars(module).items():
             inner = (

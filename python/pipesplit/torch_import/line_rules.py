@@ -60,7 +60,7 @@ def _shared_extreme(call: Call, x: Value, axes: Any = None, *_: Any) -> Value:
 
 
 @rule("max min")
-def _extreme(call: Call, x: Any, other: Any = None, *_: Any) -> Value | list[Value]:
+def _extreme(call: Call, x: Any, other: Any = None, *_: Any) -> Any:
     if other is None:
         return _shared_extreme(call, x)
     if isinstance(other, Value | torch.Tensor):

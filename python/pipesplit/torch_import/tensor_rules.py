@@ -245,7 +245,8 @@ def _clamp(call: Call, x: Any, *bounds: Any) -> Value:
     y = call.value(x, call.dtype)
     for key, bound in zip(("max",) if call.name == "clamp_max" else ("min", "max"), bounds, strict=False):
         if isinstance(bound, int | float):
-            y = call.graph.pure("clamp", y, **{key: bound})
+            attrs: dict[str, Any] = {key: bound}
+            y = call.graph.pure("clamp", y, **attrs)
         elif bound is not None:
             limit = call.value(bound, call.dtype)
             y = call.graph.where(call.graph.compare(y, "lt" if key == "min" else "gt", limit), limit, y)
