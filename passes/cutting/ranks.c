@@ -6,7 +6,6 @@
 
 #include "passes/cutting/phases.h"
 #include "passes/cutting/spelling.h"
-#include "passes/cutting/stages.h"
 
 typedef struct cutter {
   const module *m;
@@ -42,9 +41,6 @@ static void copy_op(cutter *c, const op *o, role phase, int stage, int *map) {
   op header = *o;
   header.role = phase;
   header.stage = stage;
-  /* So that the backward pass divides where the chain of gradients runs. */
-  if (phase == ROLE_BACKWARD && module_is_native(c->m) && o->kind == OP_OPAQUE)
-    header.traits |= TRAIT_GRADIENT;
   module_copy_op(c->out[rank_of(c, stage)], c->m, &header, c->args);
   for (int v = o->first_result; v < o->first_result + o->result_count; v++) map[v] = c->args[v];
 }
@@ -181,19 +177,20 @@ static int **maps(const cutter *c, int count) {
   return all;
 }
 
-module **cut_graph(arena *store, const module *whole, const ps_plan *plan) {
+module **cut_graph(arena *store, const module *whole, const role *roles, const int *stages,
+                   const ps_plan *plan) {
   arena *a = arena_new(store);
   const module *m = copy_module(store, whole);
   size_t values = (size_t)m->value_count;
   cutter c = {.m = m,
               .plan = plan,
               .scratch = a,
-              .roles = find_phases(a, m),
+              .roles = roles,
+              .stages = stages,
               .out = arena_alloc(store, (size_t)plan->rank_count, sizeof *c.out),
               .farthest = arena_ints(a, values, NO_STAGE),
               .accumulators = arena_ints(a, values, NO_VALUE),
               .args = arena_ints(a, values, NO_VALUE)};
-  c.stages = find_graph_stages(a, m, c.roles, plan->stage_count, plan->layout.micro_batches);
   c.on_stage = maps(&c, plan->stage_count);
   c.on_rank = maps(&c, plan->rank_count);
   c.in_opt = maps(&c, plan->rank_count);

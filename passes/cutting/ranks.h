@@ -6,6 +6,6 @@
 
 /* For the plan's stages and ranks. Each op of the results has its role and stage, and its origin in `m` or
  * NO_OP. */
-module **cut_graph(arena *store, const module *m, const ps_plan *plan);
+module **cut_graph(arena *store, const module *m, const role *roles, const int *stages, const ps_plan *plan);
 
 #endif

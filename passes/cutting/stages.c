@@ -148,3 +148,24 @@ int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_c
   place_optimizer(&p);
   return p.stages;
 }
+
+stage_costs *estimate_graph_costs(arena *a, const module *m, const role *roles, const int *stages,
+                                  int stage_count) {
+  stage_costs *costs = arena_alloc(a, (size_t)stage_count, sizeof *costs);
+  for (int i = 0; i < m->op_count; i++) {
+    const op *o = &m->ops[i];
+    if (stages[i] == NO_STAGE || !o->arg_count) continue;
+    stage_costs *c = &costs[stages[i]];
+    if (roles[i] != ROLE_FORWARD) continue;
+    double time = forward_time(m, o), backward = op_hint(m, o, PS_HINT_BACKWARD, 2 * time);
+    c->forward += time;
+    c->backward_b += stages[i] ? backward / 2 : 0; /* no input of the first stage needs a gradient */
+    c->backward_w += stages[i] ? backward / 2 : backward;
+    for (int k = 0; k < o->result_count; k++) c->forward_memory += bytes_of(m, o->first_result + k);
+  }
+  for (stage_costs *c = costs; c < costs + stage_count; c++) {
+    c->backward_b_memory = c == costs ? 0 : -c->forward_memory / 2;
+    c->backward_w_memory = -c->forward_memory - c->backward_b_memory;
+  }
+  return costs;
+}

@@ -4,7 +4,9 @@
 #include "ir/paddle/dialect.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/compile/prove.h"
+#include "passes/cutting/phases.h"
 #include "passes/cutting/ranks.h"
+#include "passes/cutting/stages.h"
 #include "passes/order/gradient_order.h"
 #include "passes/order/schedule.h"
 #include "passes/paddle/prepare.h"
@@ -142,11 +144,13 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
   return plan;
 }
 
+/* Paddle's executor needs Paddle's job lists. Our own syntax takes any schedule. */
 ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
-  ps_plan *plan = plan_new(parent, PLAN_OF_RANKS, layout);
-  if (plan->layout.recompute || plan->layout.costs)
+  ps_layout given = layout_read_with_file(parent, layout);
+  ps_plan *plan = plan_new(parent, is_paddle(m) ? PLAN_OF_RANKS : PLAN_OF_PROGRAM, &given);
+  if (plan->layout.recompute || plan->layout.costs || layout_grid_size(&plan->layout) > 1)
     fail(parent->context, PS_ERROR_USAGE,
-         "--recompute and --costs are for programs that pipesplit differentiates");
+         "--recompute, --costs, --dp and --tp are for programs that pipesplit differentiates");
   if (is_paddle_json(m))
     fail_at(parent->context, (location){.source = m->source},
             "to cut a whole Paddle program, give its text: str(program)");
@@ -154,8 +158,11 @@ ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) 
     m = paddle_fill_sizes(plan->arena, m, &plan->layout);
   plan->source_module = m;
   plan->was_cut = true;
-  schedule_plan(plan, NULL);
-  module **ranks = cut_graph(plan->arena, m, plan);
+  int stage_count = schedule_stage_count(parent, &plan->layout);
+  const role *roles = find_phases(parent, m);
+  const int *placed = find_graph_stages(parent, m, roles, stage_count, plan->layout.micro_batches);
+  schedule_plan(plan, is_paddle(m) ? NULL : estimate_graph_costs(plan->arena, m, roles, placed, stage_count));
+  module **ranks = cut_graph(plan->arena, m, roles, placed, plan);
   for (int r = 0; r < plan->rank_count; r++) {
     arena *scratch = arena_new(parent);
     plan->ranks[r].jobs = with_gradients_in_order(plan->arena, plan->ranks[r].jobs, plan->stage_count);

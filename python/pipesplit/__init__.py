@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from .torch_import import UnsupportedOps as UnsupportedOps
     from .torch_import import from_torch as from_torch
     from .torch_pipelining import torch_schedule as torch_schedule
+    from .trainer import Trainer as Trainer
 
 __all__ = ["Error", "Job", "Plan", "Program", "Result", "run", "schedule", "split", "verify", "version"]
 
 _NEED_TORCH = {
+    "Trainer": "trainer",
     "from_torch": "torch_import",
     "UnsupportedOps": "torch_import",
     "torch_schedule": "torch_pipelining",

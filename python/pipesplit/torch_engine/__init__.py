@@ -1,0 +1,1 @@
+"""The Trainer's engine that runs any model on torch's own kernels."""

@@ -1,0 +1,132 @@
+"""A step on torch's kernels: plans by the batch's sizes, and which rank has which tensor's latest value."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ..compiler import Plan
+from .batches import MicroBatch, micro_batches_of
+from .pipeline import Pipeline, Sums, counts_of
+from .tracing import Objective, Trace, numbers_of, trace
+from .world import World
+
+
+class TorchEngine:
+    """Each parameter has one owner, which updates it. Another rank that uses it is sent each new value."""
+
+    def __init__(self, objective: Objective, world: World, micro_batches: int, schedule: str) -> None:
+        self.objective, self.world, self.micro_batches, self.schedule = (
+            objective,
+            world,
+            micro_batches,
+            schedule,
+        )
+        self.plan: Plan | None = None
+        self.owners: dict[str, int] = {}
+        self._traces: dict[Hashable, Trace] = {}
+        self._pipelines: dict[Hashable, Pipeline] = {}
+        self._fresh: dict[str, list[int]] = {}  # the ranks that have it up to date, where not all do
+        for tensor in objective.tensors().values():
+            world.broadcast(tensor, 0)
+
+    def _pipeline_for(self, batches: Sequence[MicroBatch], trains: bool, setting: Hashable) -> Pipeline:
+        key = (batches[0].form, trains, setting)
+        if key not in self._traces:
+            self._traces[key] = trace(self.objective, batches[0], trains)
+        if (key, len(batches)) not in self._pipelines:
+            fills = len(batches) == self.micro_batches and trains
+            self._pipelines[key, len(batches)] = Pipeline(
+                self._traces[key], self.world.pp, len(batches), self.schedule if fills else "1f1b"
+            )
+        return self._pipelines[key, len(batches)]
+
+    def _runs(self, batch: Any, trains: bool, count: int) -> Iterator[tuple[int, Pipeline, list[MicroBatch]]]:
+        """Each replica's runs of micro-batches of one size."""
+        stored = self.objective.tensors()
+        setting = (
+            *numbers_of(self.objective).items(),
+            *((x.requires_grad, x.dtype, x.shape, *(x._backward_hooks or ())) for x in stored.values()),
+        )
+        batches = micro_batches_of(batch, count, self.world.device)
+        for (replica, _), run in itertools.groupby(
+            batches, lambda x: (x.number // self.micro_batches, x.rows)
+        ):
+            alike = list(run)
+            yield replica, self._pipeline_for(alike, trains, setting), alike
+
+    def _refresh(self, pipeline: Pipeline, stored: dict[str, torch.Tensor]) -> None:
+        for name, users in pipeline.users_of_tensors().items():
+            fresh = self._fresh.get(name)
+            for rank in users if fresh else ():
+                if fresh and rank not in fresh:
+                    self.world.move(stored[name], fresh[0], rank)
+                    fresh.append(rank)
+            # Batch norm changes its statistics without saying so.
+            if users and not isinstance(stored[name], torch.nn.Parameter) and "running_" in name:
+                self._fresh[name] = users[:1]
+        for new, name in pipeline.written.items():
+            self._fresh[name] = [pipeline.rank_of[new]]
+
+    def run(self, batch: Any, trains: bool, dp: int, seed: int) -> float:
+        """Returns the loss. If it trains, the parameters that this process owns then have their `grad`."""
+        world, stored = self.world, self.objective.tensors()
+        runs = list(self._runs(batch, trains, self.micro_batches * dp))
+        own_counts = [counts_of(pipeline.trace, x, stored) for _, pipeline, batches in runs for x in batches]
+        counts = [torch.stack(each).sum() for each in zip(*own_counts, strict=True)]
+        counts = [count.where(count != 0, torch.finfo(torch.float32).tiny ** 0.5) for count in counts]
+        sums = Sums(torch.zeros(len(own_counts), dtype=torch.float64, device=world.device))
+        own = [
+            (pipeline, batches)
+            for replica, pipeline, batches in runs
+            if replica % world.replicas == world.replica
+        ]
+        with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
+            for pipeline, batches in own:
+                self._refresh(pipeline, stored)
+                pipeline.run(world, stored, batches, counts, seed, sums)
+        if trains:
+            self.plan = runs[0][1].plan
+            self._collect(
+                [pipeline for _, pipeline, _ in runs], [pipeline for pipeline, _ in own], stored, sums
+            )
+        return float(world.sum_all(sums.losses).sum())
+
+    def _collect(
+        self, pipelines: list[Pipeline], own: list[Pipeline], stored: dict[str, torch.Tensor], sums: Sums
+    ) -> None:
+        """A gradient's parts are added in one order, whichever ranks made them."""
+        world = self.world
+        for name, parts in pipelines[0].trace.gradients.items():
+            owner = self.owners.setdefault(name, pipelines[0].rank_of[parts[-1]])
+            places = {(k, p.rank_of[part]) for p in own for k, part in enumerate(p.trace.gradients[name])}
+            total = None
+            for k, rank in sorted(places):
+                if rank in world.ranks or owner in world.ranks:
+                    part = (
+                        sums.gradients.pop((name, k, rank))
+                        if rank in world.ranks
+                        else torch.empty_like(stored[name])
+                    )
+                    world.move(part, rank, owner)
+                    total = part if total is None else total.add_(part)
+            fresh = self._fresh.get(name)
+            if fresh and owner not in fresh:
+                world.move(stored[name], fresh[0], owner)
+            self._fresh[name] = [owner]
+            if owner in world.ranks:
+                stored[name].grad = (torch.zeros_like(stored[name]) if total is None else total).contiguous()
+                world.sum_replicas(stored[name].grad)
+
+    def synchronize(self) -> None:
+        """Brings the model up to date in every process."""
+        latest = self.world.gather(self._fresh)[0]
+        stored = self.objective.tensors()
+        for name, fresh in latest.items():
+            self.world.broadcast(stored[name], fresh[0])
+        self._fresh = {}
+
+    def forget_changes(self) -> None:
+        """After every process has loaded the whole model."""
+        self._fresh = {}

@@ -1,0 +1,217 @@
+"""Runs a plan's job lists on a trace, with torch's kernels."""
+
+import json
+import operator
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from .._library import Error
+from ..compiler import Program, split
+from .batches import MicroBatch
+from .program import lines_of
+from .statistics import MARK, ancestors_of
+from .tracing import Trace, is_random
+from .world import Stopped, World
+
+_drawing = threading.Lock()  # torch has one generator for all threads
+
+
+@dataclass
+class Sums:
+    """What a step's micro-batches add to."""
+
+    losses: torch.Tensor  # one for each
+    #: By parameter and the number of the part, with the rank that has it.
+    gradients: dict[tuple[str, int, int], torch.Tensor] = field(default_factory=dict)
+
+
+def _constant(trace: Trace, node: Node, stored: Mapping[str, torch.Tensor]) -> Any:
+    return (
+        stored[trace.stored[node]]
+        if node in trace.stored
+        else operator.attrgetter(str(node.target))(trace.module)
+    )
+
+
+def counts_of(trace: Trace, batch: MicroBatch, stored: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+    """Each is this micro-batch's part of the whole batch's."""
+    values: dict[Node, Any] = dict(zip(trace.inputs, batch.tensors, strict=True))
+    needed = ancestors_of(trace.counts)
+    for node in (node for node in trace.module.graph.nodes if node in needed and node not in values):
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        target: Any = node.target
+        values[node] = (
+            target(*args, **kwargs) if node.op == "call_function" else _constant(trace, node, stored)
+        )
+    return [values[node].double() * (1 if node.args[1] == "sum" else batch.share) for node in trace.counts]
+
+
+class Pipeline:
+    """A trace, and its plan for so many micro-batches."""
+
+    def __init__(self, trace: Trace, pp: int, micro_batches: int, schedule: str) -> None:
+        lines = lines_of(trace)
+        self.trace = trace
+        self.plan = split(
+            Program("".join(f"{line.text}\n" for line in lines), "<the model's trace>"),
+            pp,
+            micro_batches,
+            schedule,
+        )
+        document = json.loads(self.plan.to_json())
+        self.named = {node.name: node for node in trace.module.graph.nodes}
+        self.jobs = {rank["rank"]: rank["jobs"][:-1] for rank in document["ranks"]}
+        self.programs = {
+            (p["stage"], p["type"]): (
+                [node for i in p["source_ops"] for node in lines[i].nodes],
+                p["messages"],
+            )
+            for p in document["programs"]
+        }
+        self.parts: dict[Node, list[tuple[str, int]]] = {}
+        for name, gradient in trace.gradients.items():
+            for k, part in enumerate(gradient):
+                self.parts.setdefault(part, []).append((name, k))
+        self.written = {new: trace.stored[buffer] for buffer, new in trace.writes.items()}
+        # A rank runs the same nodes for each micro-batch, whichever jobs hold them.
+        self.rank_of: dict[Node, int] = {}
+        self.uses: dict[int, Counter[Node]] = {rank: Counter() for rank in self.jobs}
+        for rank, jobs in self.jobs.items():
+            for nodes, messages in (
+                self.programs[j["stage"], j["type"]] for j in jobs if not j["micro_batch_id"]
+            ):
+                self.rank_of |= dict.fromkeys(nodes, rank)
+                self.uses[rank].update(x for node in nodes for x in node.all_input_nodes)
+                self.uses[rank].update(self.named[m["name"]] for m in messages if m["op"] == "send")
+        self.draws = {node: i for i, node in enumerate(filter(is_random, trace.module.graph.nodes))}
+
+    def users_of_tensors(self) -> dict[str, list[int]]:
+        """The ranks that need each parameter and buffer."""
+        return {
+            name: [rank for rank, uses in self.uses.items() if node in uses]
+            for node, name in self.trace.stored.items()
+        }
+
+    def run(
+        self,
+        world: World,
+        stored: Mapping[str, torch.Tensor],
+        batches: Sequence[MicroBatch],
+        counts: Sequence[torch.Tensor],
+        seed: int,
+        sums: Sums,
+    ) -> None:
+        wires = world.wires()
+        ranks = [_Rank(self, rank, wires, stored, batches, counts, seed, sums) for rank in world.ranks]
+        if len(ranks) == 1:
+            return ranks[0].run()
+        with ThreadPoolExecutor(len(ranks)) as pool:
+            try:
+                for done in [pool.submit(rank.run) for rank in ranks]:
+                    done.result()
+            finally:
+                wires.stop()
+
+
+@dataclass
+class _Rank:
+    pipeline: Pipeline
+    rank: int
+    wires: Any
+    stored: Mapping[str, torch.Tensor]
+    batches: Sequence[MicroBatch]
+    counts: Sequence[torch.Tensor]
+    seed: int
+    sums: Sums
+
+    def run(self) -> None:
+        self.values = [self._start(batch) for batch in self.batches]
+        self.uses = [self.pipeline.uses[self.rank].copy() for _ in self.batches]
+        where = "the start"
+        try:
+            with torch.no_grad():
+                for job in self.pipeline.jobs[self.rank]:
+                    number = self.batches[job["micro_batch_id"]].number
+                    where = f"{job['type']} (stage {job['stage']}, micro-batch {number})"
+                    self._run_job((job["stage"], job["type"]), job["micro_batch_id"])
+                self.wires.finish()
+        except Stopped:
+            pass
+        except BaseException as cause:
+            self.wires.stop()
+            if not isinstance(cause, Exception):
+                raise
+            raise Error(f"rank {self.rank} failed in {where}: {cause}", "run") from cause
+
+    def _start(self, batch: MicroBatch) -> dict[Node, Any]:
+        trace = self.pipeline.trace
+        values: dict[Node, Any] = dict(zip(trace.inputs, batch.tensors, strict=True))
+        values[trace.share] = torch.tensor(batch.share, device=batch.tensors[0].device)
+        for node in self.pipeline.uses[self.rank]:
+            if node in trace.stored or node.op == "get_attr":
+                values[node] = _constant(trace, node, self.stored).detach()
+        return values
+
+    def _release(self, node: Node, i: int) -> None:
+        self.uses[i][node] -= 1
+        if not self.uses[i][node]:
+            del self.values[i][node]
+
+    def _run_job(self, kind: tuple[int, str], i: int) -> None:
+        nodes, messages = self.pipeline.programs[kind]
+        self.wires.begin(kind)
+        carried = [(m["op"], self.pipeline.named[m["name"]], m["peer_rank"]) for m in messages]
+        for node, peer in ((node, peer) for op, node, peer in carried if op == "recv"):
+            self.values[i][node] = self.wires.receive(node.meta.get("val"), self.rank, peer)
+        for node in nodes:
+            self._run_node(node, i)
+        for node, peer in ((node, peer) for op, node, peer in carried if op == "send"):
+            self.wires.send(self.values[i][node], node.meta.get("val"), self.rank, peer)
+            self._release(node, i)
+
+    def _compute(self, node: Node, batch: MicroBatch, args: Any, kwargs: Any) -> Any:
+        trace = self.pipeline.trace
+        target: Any = node.target
+        if node in trace.counts:
+            whole = self.counts[trace.counts.index(node)] * (batch.share if node.args[1] == "sum" else 1)
+            return whole.to(args[0].dtype if args[0].is_floating_point() else torch.float32)
+        if target is MARK:
+            return args[0] / batch.share if node in trace.gains else args[0]
+        if node in trace.guards:
+            args = (args[0], args[1] * batch.share, *args[2:])
+        if node not in self.pipeline.draws:
+            return target(*args, **kwargs)
+        with _drawing:
+            key = hash((self.seed, batch.number, self.pipeline.draws[node])) % 2**63
+            device = batch.tensors[0].device
+            generators = torch.cuda.default_generators if device.type == "cuda" else [torch.default_generator]
+            generators[device.index or 0].manual_seed(key)
+            return target(*args, **kwargs)
+
+    def _run_node(self, node: Node, i: int) -> None:
+        pipeline, values, batch = self.pipeline, self.values[i], self.batches[i]
+        for buffer in pipeline.trace.writes.keys() & node.all_input_nodes:
+            if values[buffer].data_ptr() == self.stored[pipeline.trace.stored[buffer]].data_ptr():
+                values[buffer] = values[buffer].clone()  # later micro-batches change it
+        result = self._compute(node, batch, *map_arg((node.args, node.kwargs), values.__getitem__))
+        if self.uses[i][node]:
+            values[node] = result
+        for used in node.all_input_nodes:
+            self._release(used, i)
+        if node is pipeline.trace.loss:
+            self.sums.losses[batch.number] = result.double() * batch.share
+        if node in pipeline.written:
+            self.stored[pipeline.written[node]].copy_(result)
+        for name, k in pipeline.parts.get(node, ()):
+            if (total := self.sums.gradients.get((name, k, self.rank))) is None:
+                self.sums.gradients[name, k, self.rank] = result.clone()
+            else:
+                total += result

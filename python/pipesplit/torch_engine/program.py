@@ -1,0 +1,119 @@
+"""A trace as a program of opaque ops, for the library to cut, schedule and prove."""
+
+import math
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils.flop_counter import flop_registry
+
+from .statistics import ancestors_of
+from .tracing import Trace
+
+DTYPES = {torch.bool: "bool", torch.uint8: "u8", torch.int8: "i8", torch.int32: "i32", torch.int64: "i64"}
+DTYPES |= {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+_FORWARD, _BACKWARD, _OPTIMIZE = range(3)
+# Only their ratios matter to the cuts and the order.
+_FLOPS_PER_MICROSECOND, _BYTES_PER_MICROSECOND, _MICROSECONDS_PER_OP = 8e4, 2e4, 5
+
+
+@dataclass
+class Line:
+    """One op of the program, and the nodes that it stands for."""
+
+    text: str
+    nodes: list[Node] = field(default_factory=list)
+
+
+def is_static(example: Any) -> bool:
+    return torch.is_tensor(example) and all(isinstance(n, int) for n in (*example.shape, *example.stride()))
+
+
+def _elements(example: Any) -> int:
+    return math.prod(n if isinstance(n, int) else 1 for n in example.shape)
+
+
+def _type_of(node: Node) -> str:
+    example = node.meta.get("val")
+    if not torch.is_tensor(example):
+        return "u8[8]"
+    if example.dtype not in DTYPES:
+        return f"f32[{math.ceil(_elements(example) * example.element_size() / 4)}]"
+    return f"{DTYPES[example.dtype]}[{_elements(example)}]"
+
+
+def _microseconds(node: Node) -> float:
+    target: Any = node.target
+    if not hasattr(target, "_schema") or target.is_view or "_unsafe_view" in target.__name__:
+        return _MICROSECONDS_PER_OP
+    args, kwargs, result = torch.fx.node.map_arg((node.args, node.kwargs, node), lambda x: x.meta.get("val"))
+    tensors = [x for x in torch.utils._pytree.tree_leaves((args, kwargs, result)) if torch.is_tensor(x)]
+    flops = 0
+    if all(map(is_static, tensors)) and target.overloadpacket in flop_registry:
+        flops = flop_registry[target.overloadpacket](*args, **kwargs, out_val=result)
+    elif all(map(is_static, tensors)) and "scaled_dot_product" in target.__name__:
+        flops = 4 * args[0].numel() * args[1].shape[-2]
+    moved = sum(_elements(x) * x.element_size() for x in tensors["embedding" in target.__name__ :])
+    return _MICROSECONDS_PER_OP + flops / _FLOPS_PER_MICROSECOND + moved / _BYTES_PER_MICROSECOND
+
+
+def _groups(nodes: list[Node], trace: Trace) -> list[list[Node]]:
+    """No cut may part a tuple from its items, nor a buffer's first use from its change."""
+    place = {node: i for i, node in enumerate(nodes)}
+    ends = [
+        max(
+            (place[user] for user in node.users if user.target is operator.getitem and user in place),
+            default=0,
+        )
+        for node in nodes
+    ]
+    for buffer, new in trace.writes.items():
+        if new in place:
+            touching = [place[node] for node in (new, *buffer.users) if node in place]
+            ends[min(touching)] = max(ends[min(touching)], *touching)
+    groups: list[list[Node]] = []
+    end = -1
+    for i, node in enumerate(nodes):
+        if i > end:
+            groups.append([])
+        groups[-1].append(node)
+        end = max(end, ends[i])
+    return groups
+
+
+def lines_of(trace: Trace) -> list[Line]:
+    parts = [part for gradient in trace.gradients.values() for part in gradient]
+    ends = [trace.loss, *trace.writes.values()]
+    needed, forward = ancestors_of([*ends, *parts]), ancestors_of(ends)
+    computed = [node for node in trace.module.graph.nodes if node in needed and node.op == "call_function"]
+    first_backward = computed.index(trace.loss) + 1
+    forward.update(computed[:first_backward])
+    kept = {*ends, *parts}
+    lines = [Line(f"%{x.name} = input : {_type_of(x)}") for x in trace.inputs]
+    named = set(trace.inputs)
+    for role in (_FORWARD, _BACKWARD):
+        for group in _groups([node for node in computed if (node not in forward) == role], trace):
+            inside = set(group)
+            args = [
+                x for x in dict.fromkeys(x for node in group for x in node.all_input_nodes) if x not in inside
+            ]
+            spelled = [f"%{x.name}" for x in args if x in named]
+            # Each use has a `param` of its own: the ranks that use a tensor each have a copy of it.
+            for x in (x for x in args if x in trace.stored and role == _FORWARD):
+                spelled.append(f"%{x.name}.{len(lines)}")
+                lines.append(Line(f"{spelled[-1]} = param : {_type_of(x)}"))
+            results = [n for n in group if n in kept or any(u in needed and u not in inside for u in n.users)]
+            named.update(results)
+            name = "torch." + getattr(group[0].target, "__name__", "op").split(".")[0].strip("_<>")
+            hint = f", ps.forward = {sum(map(_microseconds, group)):.1f}" if role == _FORWARD else ""
+            text = f"{name}({', '.join(spelled or [f'%{trace.inputs[0].name}'])}) {{role = {role}{hint}}}"
+            if results:
+                text = f"{', '.join(f'%{x.name}' for x in results)} = {text} : {', '.join(map(_type_of, results))}"
+            lines.append(Line(text, group))
+        if role == _FORWARD:
+            lines.append(Line(f"output(%{trace.loss.name}) {{role = {_FORWARD}}}"))
+    return lines + [
+        Line(f"torch.update(%{part.name}) {{role = {_OPTIMIZE}}}") for part in dict.fromkeys(parts)
+    ]

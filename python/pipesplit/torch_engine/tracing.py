@@ -1,0 +1,206 @@
+"""A model's forward and backward pass on one micro-batch, as one graph of ATen ops with no side effects."""
+
+import contextlib
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import checkpoint
+
+from .._library import Error
+from .batches import MicroBatch
+from .statistics import MARK, Marking, ancestors_of, aten, find_counts, find_guards, marks_in, weigh_sums
+
+
+class Objective(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """From a batch to its loss."""
+
+    def __init__(self, model: torch.nn.Module, loss: Callable[..., Any] | None, precision: str) -> None:
+        super().__init__()
+        self.model, self.loss, self.precision = model, loss, precision
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """A tied one has its first name."""
+        return dict(self.named_parameters()) | dict(self.named_buffers())
+
+    def forward(self, batch: Any, device: str) -> Any:
+        with torch.autocast(device, torch.bfloat16, self.precision == "bf16", cache_enabled=False):
+            if isinstance(batch, dict):
+                output = self.model(**batch)
+                output = self.loss(output) if self.loss else output
+            elif self.loss is None or len(batch) != 2:
+                raise ValueError(
+                    "a batch is a dict of forward's arguments; or (inputs, target), which needs `loss`"
+                )
+            else:
+                output = self.loss(self.model(batch[0]), batch[1])
+        loss = (
+            output.get("loss")
+            if hasattr(output, "get")
+            else output[0]
+            if isinstance(output, tuple)
+            else output
+        )
+        if not torch.is_tensor(loss) or loss.numel() != 1:
+            raise ValueError("the model returns no loss to train on; give it labels, or pass `loss`")
+        return loss.reshape(())
+
+
+@dataclass
+class Trace:
+    module: GraphModule
+    stored: dict[Node, str]  # the parameters and buffers
+    inputs: list[Node]
+    share: Node
+    loss: Node
+    #: Each trained parameter's gradient, as the parts that its uses give.
+    gradients: dict[str, list[Node]]
+    writes: dict[Node, Node]  # for each buffer that forward changes, its new value
+    counts: list[Node] = field(default_factory=list)
+    guards: list[Node] = field(default_factory=list)
+    gains: list[Node] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def _without_checkpointing() -> Iterator[None]:
+    """It changes no gradient, and a graph cannot hold what it does to the random generator."""
+    with (
+        mock.patch.object(checkpoint.CheckpointFunction, "apply", lambda function, _, *args: function(*args)),
+        mock.patch.object(
+            checkpoint, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])
+        ),
+    ):
+        yield
+
+
+def numbers_of(model: torch.nn.Module) -> dict[str, Any]:
+    """What the modules keep in Python, such as their mode or a temperature. A trace has them as constants."""
+    return {
+        f"{path}.{name}": x
+        for path, module in model.named_modules()
+        for name, x in vars(module).items()
+        if isinstance(x, int | float | str)
+    }
+
+
+@contextlib.contextmanager
+def _refusing_python_state(objective: Objective) -> Iterator[None]:
+    def generators() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))
+
+    before, drawn = numbers_of(objective), generators()
+    kept = [(vars(module), dict(vars(module))) for module in objective.modules()]
+    try:
+        yield
+        after = numbers_of(objective)
+        changed = [name for name, x in before.items() if after.get(name) != x and not isinstance(x, str)]
+        changed += [
+            name
+            for held, was in kept
+            for name, x in was.items()
+            if torch.is_tensor(x) and held.get(name) is not x
+        ]
+    finally:
+        for held, was in kept:
+            held.clear()
+            held.update(was)
+    if changed:
+        raise Error(f"forward changes {', '.join(changed[:4])}, which a trace cannot keep; make it a buffer")
+    if generators() != drawn:
+        raise Error("forward draws from Python's or NumPy's generator, which a trace cannot do; use torch's")
+
+
+def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule:
+    real = objective.tensors()
+    device = batch.tensors[0].device
+
+    def step(stored: list[torch.Tensor], inputs: list[torch.Tensor], share: torch.Tensor) -> Any:
+        given = dict(zip(real, stored, strict=True))
+        trained = {name: x for name, x in given.items() if real[name].requires_grad}
+        for name, x in trained.items():
+            for hook in (real[name]._backward_hooks or {}).values():
+                x.register_hook(hook)
+        with Marking():
+            loss = torch.func.functional_call(objective, given, (batch.holding(inputs), device.type))
+        marked = MARK(loss.detach(), "loss")
+        gradients: Any = [None] * len(trained)
+        if trains and loss.requires_grad:
+            gradients = torch.autograd.grad(
+                loss, list(trained.values()), share.to(loss.dtype), allow_unused=True
+            )
+        for old, new in zip(stored, given.values(), strict=True):
+            if new is not old:
+                old.detach().copy_(new.detach())
+        return marked, *gradients
+
+    examples = (
+        [x.detach().requires_grad_(x.requires_grad) for x in real.values()],
+        batch.tensors,
+        torch.ones((), device=device),
+    )
+    with _refusing_python_state(objective), _without_checkpointing(), torch.enable_grad():
+        module: GraphModule = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    if any(getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in module.graph.nodes):
+        plain = ([x.detach() for x in real.values()], *examples[1:])
+        module = make_fx(torch.func.functionalize(module), tracing_mode="fake", _allow_non_fake_inputs=True)(
+            *plain
+        )
+    return module
+
+
+def _parts_of(gradient: Node) -> list[Node]:
+    """Autograd adds up a tied parameter's gradients, which may well be made on different ranks."""
+    operands = gradient.all_input_nodes
+    is_plain_sum = gradient.target is aten.add.Tensor and len(operands) == 2 and not gradient.kwargs
+    if not is_plain_sum or any(x.meta["val"].shape != gradient.meta["val"].shape for x in operands):
+        return [gradient]
+    return [part for x in operands for part in _parts_of(x)]
+
+
+def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
+    try:
+        module = _joint(objective, batch, trains)
+    except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as cause:
+        raise Error(
+            "forward branches on the values in a tensor, so it has no one graph; use torch.where, or decide "
+            "outside the model"
+        ) from cause
+    real, nodes = objective.tensors(), list(module.graph.nodes)
+    given = [node for node in nodes if node.op == "placeholder"]
+    stored = dict(zip(given, real, strict=False))
+    loss, *gradients = nodes[-1].args[0]
+    trained = [name for name, x in real.items() if x.requires_grad]
+    writes = {n.args[0]: n.args[1] for n in nodes if n.target is aten.copy_.default and n.args[0] in stored}
+    parts = {name: _parts_of(x) for name, x in zip(trained, gradients, strict=True) if x is not None}
+    made = Trace(module, stored, given[len(real) : -1], given[-1], loss, parts, writes)
+
+    def is_known_early(node: Node) -> bool:
+        is_state = node in stored and (isinstance(real[stored[node]], torch.nn.Parameter) or node in writes)
+        return not is_state and not is_random(node)
+
+    reaching = ancestors_of([loss])
+    made.counts = [node for node in find_counts(module.graph, is_known_early) if node in reaching]
+    made.guards = find_guards(made.counts)
+    return made
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
+    """Only a trace of more rows tells `x.sum()` from `x.sum() / len(x)`."""
+    made = _trace(objective, batch, trains)
+    if sums := weigh_sums(made.module.graph, made.loss, made.counts):
+        larger = _trace(objective, batch.doubled(), False)
+        twice = weigh_sums(larger.module.graph, larger.loss, larger.counts)
+        pairs = zip(marks_in(made.module.graph, "gain"), marks_in(larger.module.graph, "gain"), strict=False)
+        made.gains = [a for a, b in pairs if a in sums and abs(twice.get(b, 0)) > 1.5 * abs(sums[a])]
+    return made

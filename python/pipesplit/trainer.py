@@ -1,0 +1,156 @@
+"""Training a torch model in a pipeline, from the user's own loop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import checkpoints
+from ._library import Error, PathLike
+from .compiler import Plan
+from .torch_engine.engine import TorchEngine
+from .torch_engine.tracing import Objective
+from .torch_engine.world import World
+from .trainer_files import TrainerFiles
+
+
+@dataclass(frozen=True)
+class StepResult:
+    loss: float
+    grad_norm: float | None = None  #: before clipping; None for an evaluation
+    lr: float | None = None  #: of the first parameter group, as the step used it
+
+
+class Trainer:
+    """Each step has the result of the plain torch loop on the whole batch.
+
+    A batch is a dict of `forward`'s keyword arguments, or `(inputs, target)` for `loss(model(inputs), target)`.
+    Under torchrun every process makes the same calls, with the same batches, and gets the same results.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        pp: int = 1,
+        micro_batches: int = 1,
+        engine: str = "torch",
+        *,
+        loss: Callable[..., Any] | None = None,
+        schedule: str = "auto",
+        dp: int = 1,
+        precision: str = "f32",
+        clip_norm: float | None = None,
+        timeout: float = 600,
+    ) -> None:
+        if engine != "torch":
+            raise Error(
+                f'there is no engine {engine!r}; use engine="torch", or from_torch for our own kernels',
+                "usage",
+            )
+        if (
+            precision not in ("f32", "bf16")
+            or min(pp, micro_batches, dp) < 1
+            or not (clip_norm is None or clip_norm > 0)
+        ):
+            raise ValueError('precision is "f32" or "bf16"; pp, micro_batches, dp and clip_norm are above 0')
+        self.model, self.optimizer, self.clip_norm, self._dp = model, optimizer, clip_norm, dp
+        #: How many have been taken, those before a checkpoint included.
+        self.steps = 0
+        self._objective = Objective(model, loss, precision)
+        devices = {x.device for x in self._objective.parameters()}
+        if len(devices) != 1 or torch.device("meta") in devices:
+            raise Error("the model's parameters must all be on one device, and have their values")
+        self._world = World(pp, dp, devices.pop(), timeout)
+        self._engine = TorchEngine(self._objective, self._world, micro_batches, schedule)
+        self._files = TrainerFiles(model, optimizer)
+        self._seed: int = self._world.gather(torch.initial_seed())[0]
+        self._saved: tuple[Path, int] | None = None
+
+    @property
+    def plan(self) -> Plan | None:
+        """The proved plan of the latest step."""
+        return self._engine.plan
+
+    def _norm(self, owned: list[torch.Tensor]) -> float:
+        """Each parameter's comes from one process, so that their sum has one order."""
+        norms = torch.zeros(len(owned), dtype=torch.float64, device=self._world.device)
+        for i, x in enumerate(owned):
+            if x.grad is not None and not self._world.replica:
+                norms[i] = torch.linalg.vector_norm(x.grad, dtype=torch.promote_types(x.dtype, torch.float32))
+        return float(self._world.sum_all(norms).norm())
+
+    def step(self, batch: Any) -> StepResult:
+        parameters = list(self._objective.parameters())
+        self._objective.zero_grad()
+        loss = self._engine.run(batch, True, self._dp, hash((self._seed, self.steps)))
+        for x in (x for x in parameters if x.grad is not None):
+            for hook in (x._post_accumulate_grad_hooks or {}).values():
+                hook(x)
+        norm = self._norm(parameters)
+        if not math.isfinite(loss + norm):
+            raise Error(
+                f"the loss is {loss} and the gradients' norm {norm} at step {self.steps + 1}; nothing was updated",
+                "run",
+            )
+        if self.clip_norm is not None and norm + 1e-6 > self.clip_norm:
+            for gradient in (x.grad for x in parameters if x.grad is not None):
+                gradient *= self.clip_norm / (norm + 1e-6)
+        rate = float(self.optimizer.param_groups[0]["lr"])
+        self.optimizer.step()
+        self._objective.zero_grad()
+        self.steps += 1
+        return StepResult(loss, norm, rate)
+
+    def evaluate(self, batch: Any) -> StepResult:
+        """The loss with the model in `eval()` mode, and no update."""
+        modes = [(module, module.training) for module in self._objective.modules()]
+        try:
+            self._objective.eval()
+            return StepResult(self._engine.run(batch, False, self._dp, hash((self._seed, self.steps))))
+        finally:
+            for module, was_training in modes:
+                module.training = was_training
+
+    def state_dict(self) -> dict[str, Any]:
+        """The whole model's. Under torchrun this also brings each process's `model` up to date."""
+        self._engine.synchronize()
+        return dict(self.model.state_dict())
+
+    def _owned_state(self) -> dict[str, dict[str, Any]]:
+        owners = {name.removeprefix("model."): rank for name, rank in self._engine.owners.items()}
+        mine = self._world.ranks if not self._world.replica else []
+        return {name: x for name, x in self._files.optimizer_state().items() if owners.get(name, 0) in mine}
+
+    def save(self, folder: PathLike) -> None:
+        """Adds a checkpoint of this step to the folder. Any that it has must be this training's own."""
+        path = Path(folder).resolve()
+        self._engine.synchronize()
+        state = {name: x for part in self._world.gather(self._owned_state()) for name, x in part.items()}
+        refusal = None
+        try:
+            if self._world.process == 0 and self._saved != (path, self.steps):
+                if checkpoints.newest(path) and (not self._saved or self._saved[0] != path):
+                    raise Error(
+                        f"{folder} already holds another run's checkpoint; load it, or name another folder"
+                    )
+                self._files.save(path, state, {"steps": self.steps, "seed": self._seed})
+        except (Error, OSError) as cause:
+            refusal = str(cause)
+        if refusal := self._world.gather(refusal)[0]:
+            raise Error(refusal, "io")
+        self._saved = (path, self.steps)
+
+    def load(self, folder: PathLike) -> None:
+        """The newest checkpoint in the folder, or the one that it names, of any layout."""
+        checkpoint = checkpoints.newest(Path(folder).resolve())
+        if checkpoint is None:
+            raise Error(f"{folder} holds no checkpoint", "io")
+        facts = self._files.load(checkpoint)
+        self._engine.forget_changes()
+        self.steps, self._seed = facts["steps"], facts["seed"]
+        is_newest = checkpoints.newest(checkpoint.parent) == checkpoint
+        self._saved = (checkpoint.parent, self.steps) if is_newest else None

@@ -1,0 +1,117 @@
+"""What a Trainer's checkpoint holds: the model, the optimizer's state, and the rest as JSON in one tensor."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import checkpoints
+from ._library import Error
+
+_FACTS = "@trainer"
+
+
+def _plain(x: Any) -> Any:
+    return x.item() if hasattr(x, "item") else list(x)
+
+
+class TrainerFiles:
+    """Frozen parameters are written once, to a checkpoint in the subfolder `frozen` that later ones name."""
+
+    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        self.model, self.optimizer = model, optimizer
+        self._frozen: tuple[Path, Any, int] | None = None  # the folder, what they were like, and the step
+
+    def _tensors(self) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+        """Each once, under its first name: those that may change, and the frozen ones."""
+        unique = {
+            id(x): (name, x)
+            for name, x in reversed(self.model.state_dict(keep_vars=True).items())
+            if torch.is_tensor(x)
+        }
+        frozen = {
+            name: x
+            for name, x in unique.values()
+            if isinstance(x, torch.nn.Parameter) and not x.requires_grad
+        }
+        return {name: x for name, x in unique.values() if name not in frozen}, frozen
+
+    def _likeness(self) -> Any:
+        return [(name, x.data_ptr(), x._version) for name, x in self._tensors()[1].items()]
+
+    def optimizer_state(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: self.optimizer.state[x]
+            for name, x in self.model.named_parameters()
+            if x in self.optimizer.state
+        }
+
+    def save(self, folder: Path, state: dict[str, dict[str, Any]], facts: dict[str, Any]) -> None:
+        tensors, frozen = self._tensors()
+        if frozen and (not self._frozen or self._frozen[:2] != (folder, self._likeness())):
+            earlier = checkpoints.newest(folder / "frozen")
+            number = int(earlier.name[5:]) + 1 if earlier else 0
+            folder.mkdir(parents=True, exist_ok=True)
+            checkpoints.save(folder / "frozen", number, frozen)
+            self._frozen = (folder, self._likeness(), number)
+        tensors |= {
+            f"{name}@{key}": x for name, own in state.items() for key, x in own.items() if torch.is_tensor(x)
+        }
+        facts = facts | {
+            "frozen": self._frozen[2] if frozen and self._frozen else None,
+            "state": {
+                name: {key: x for key, x in own.items() if not torch.is_tensor(x)}
+                for name, own in state.items()
+            },
+            "groups": [
+                {key: x for key, x in group.items() if key != "params"}
+                for group in self.optimizer.param_groups
+            ],
+        }
+        text = json.dumps(facts, default=_plain).encode()
+        checkpoints.save(
+            folder, facts["steps"], tensors | {_FACTS: torch.frombuffer(bytearray(text), dtype=torch.uint8)}
+        )
+
+    def load(self, checkpoint: Path) -> dict[str, Any]:
+        """It changes nothing unless all fits."""
+        saved = checkpoints.load(checkpoint)
+        if _FACTS not in saved:
+            raise Error(f"{checkpoint} was not saved by a Trainer; `pipesplit reshard` gives its weights")
+        facts: dict[str, Any] = json.loads(saved.pop(_FACTS).numpy().tobytes())
+        if facts["frozen"] is not None:
+            frozen = checkpoint.parent / "frozen" / f"step-{facts['frozen']:08d}"
+            if not checkpoints.newest(frozen):
+                raise Error(f"{checkpoint} needs {frozen}, which has its frozen parameters")
+            saved |= checkpoints.load(frozen)
+        own = dict(item for part in self._tensors() for item in part.items())
+        for name in sorted(own.keys() | {name for name in saved if "@" not in name}):
+            if name not in own or name not in saved or own[name].shape != saved[name].shape:
+                raise Error(
+                    f"{checkpoint} and the model differ in {name}; load it into the model that saved it"
+                )
+        if len(facts["groups"]) != len(self.optimizer.param_groups):
+            raise Error(
+                f"{checkpoint} has {len(facts['groups'])} parameter groups, and the optimizer has not"
+            )
+        for name, x in own.items():
+            x.detach().copy_(saved[name])
+        self._load_optimizer(saved, facts)
+        if facts["frozen"] is not None:
+            self._frozen = (checkpoint.parent, self._likeness(), facts["frozen"])
+        return facts
+
+    def _load_optimizer(self, saved: dict[str, torch.Tensor], facts: dict[str, Any]) -> None:
+        for full, x in saved.items():
+            name, _, key = full.rpartition("@")
+            if name:
+                facts["state"][name][key] = x
+        names = {x: name for name, x in self.model.named_parameters()}
+        held = [names.get(x) for group in self.optimizer.param_groups for x in group["params"]]
+        groups = [
+            group | {key: tuple(x) if isinstance(group.get(key), tuple) else x for key, x in was.items()}
+            for group, was in zip(self.optimizer.state_dict()["param_groups"], facts["groups"], strict=True)
+        ]
+        state = {i: facts["state"][name] for i, name in enumerate(held) if name in facts["state"]}
+        self.optimizer.load_state_dict({"state": state, "param_groups": groups})
