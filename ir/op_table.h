@@ -3,13 +3,7 @@
 #define IR_OP_TABLE_H
 
 #include "ir/attr.h"
-
-typedef enum op_kind {
-#define OP(kind) OP_##kind,
-#include "ir/op_list.inc"
-#undef OP
-  OP_KIND_COUNT
-} op_kind;
+#include "ir/op_kind.h"
 
 /* What passes need to know of an op. Another dialect's reader sets them on the opaque ops that it knows. */
 enum {
@@ -55,15 +49,6 @@ typedef struct sharding_rule {
   int (*emit)(struct shard_site *site);
   unsigned traits;
 } sharding_rule;
-
-/* The kinds of kernel that every device compiles from one source: runtime/device/portable.h. */
-typedef enum portable_kind {
-  NOT_PORTABLE,
-  PORTABLE_FORMULA,    /* on floats of one shape */
-  PORTABLE_BY_ELEMENT, /* on operands that broadcast to its result */
-  PORTABLE_BY_LINE,    /* on operands that differ only along its `axis` */
-  PORTABLE_BY_INDEX,   /* likewise; its second argument holds places along its first */
-} portable_kind;
 
 enum { ANY_COUNT = -1 };
 

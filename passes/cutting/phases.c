@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ir/base/name_map.h"
+#include "ir/paddle/dialect.h"
 #include "passes/split/roles.h"
 
 typedef struct graph {
@@ -56,7 +56,8 @@ static bool is_number(const graph *g, int v) {
 static int find_loss(const graph *g) {
   const module *m = g->m;
   bool *is_awaited = arena_alloc(g->arena, (size_t)m->value_count, 1);
-  int awaited = 0, loss = NO_OP;
+  int awaited = 0, loss = NO_OP, seed = is_paddle(m) ? paddle_find_seed(g->arena, m) : NO_OP;
+  if (seed != NO_OP) return m->values[op_args(m, &m->ops[seed])[0]].op;
   for (int i = 0; i < m->op_count; i++) {
     int v = g->updates[i] ? op_args(m, &m->ops[i])[0] : NO_VALUE;
     if (v == NO_VALUE || is_awaited[v] || !is_stored(m, value_op(m, v))) continue;
@@ -66,8 +67,6 @@ static int find_loss(const graph *g) {
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
     if (!o->arg_count) continue;
-    if (strcmp(o->name, "pd_op.full_like") == 0 && is_number(g, op_args(m, o)[0]))
-      return m->values[op_args(m, o)[0]].op;
     if (g->updates[i] || (o->traits & TRAIT_GRADIENT)) break;
     for (const int *v = op_args(m, o); v < op_args(m, o) + o->arg_count; v++)
       if (*v != NO_VALUE && is_awaited[*v]) is_awaited[*v] = false, awaited--;
@@ -101,30 +100,56 @@ static void mark_backward(const graph *g, int loss, role *roles) {
       if (*v != NO_VALUE && roles[m->values[*v].op] > roles[i]) roles[i] = roles[m->values[*v].op];
 }
 
-/* Whether the op needs nothing of a micro-batch but what may be parameters' gradients, or is made from those.
- */
-static bool can_wait(const graph *g, const op *o, const role *roles, const bool *waits,
-                     const name_map *shapes) {
+/* The operands from which the op's result is the same gradient, rescaled or added up; else 0. */
+static int count_gradient_operands(const graph *g, const op *o) {
   const module *m = g->m;
-  if (o->traits & TRAIT_GRADIENT) return false;
+  int count = 0, first = NO_VALUE;
+  if ((o->traits & TRAIT_GRADIENT) || o->result_count != 1) return 0;
+  const type *result = result_type(m, o, 0);
   for (const int *v = op_args(m, o); v < op_args(m, o) + o->arg_count; v++) {
-    if (*v == NO_VALUE || !g->from_data[*v] || waits[m->values[*v].op]) continue;
-    if (roles[m->values[*v].op] == ROLE_FORWARD ||
-        name_map_get(shapes, describe_type(g->arena, value_type(m, *v))) < 0)
-      return false;
+    if (*v == NO_VALUE || !g->from_data[*v] || *v == first) continue;
+    const type *t = value_type(m, *v);
+    if (type_same_shape(t->parts ? t->parts : t, result->parts ? result->parts : result))
+      count++, first = *v;
+    else if (type_count(t) != 1)
+      return 0;
   }
-  return true;
+  return count == 1 || strstr(o->name, "add") || strstr(o->name, "combine") ? count : 0;
 }
 
-static void mark_optimizer(const graph *g, role *roles) {
+/* A shape does not tell a parameter's gradient, for an activation may have it too. They are found from the
+ * updates. */
+static bool *find_parameter_gradients(const graph *g, const role *roles) {
   const module *m = g->m;
-  name_map shapes = {.arena = g->arena};
-  for (int i = 0; i < m->op_count; i++)
-    if (g->updates[i]) name_map_add(&shapes, describe_type(g->arena, arg_type(m, &m->ops[i], 0)), 0);
+  bool *found = arena_alloc(g->arena, (size_t)m->value_count, 1);
+  for (int i = m->op_count - 1; i >= 0; i--) {
+    const op *o = &m->ops[i];
+    if (!g->updates[i] && !(o->result_count && found[o->first_result] && count_gradient_operands(g, o)))
+      continue;
+    const type *own = g->updates[i] ? arg_type(m, o, 0) : result_type(m, o, 0);
+    for (const int *v = op_args(m, o); v < op_args(m, o) + o->arg_count; v++) {
+      if (*v == NO_VALUE || roles[m->values[*v].op] == ROLE_FORWARD) continue;
+      const type *t = value_type(m, *v);
+      found[*v] |= type_same_shape(t->parts ? t->parts : t, own->parts ? own->parts : own);
+    }
+  }
+  return found;
+}
+
+/* Whether the op needs nothing of a micro-batch but parameters' gradients, and what is made from those. */
+static bool can_wait(const graph *g, const op *o, const bool *waits, const bool *is_gradient) {
+  for (const int *v = op_args(g->m, o); v < op_args(g->m, o) + o->arg_count; v++)
+    if (*v != NO_VALUE && g->from_data[*v] && !is_gradient[*v] && !waits[g->m->values[*v].op]) return false;
+  return !(o->traits & TRAIT_GRADIENT);
+}
+
+static void mark_optimizer(const graph *g, int loss, role *roles) {
+  const module *m = g->m;
+  const bool *is_gradient = find_parameter_gradients(g, roles);
   bool *waits = arena_alloc(g->arena, (size_t)m->op_count, 1),
        *is_needed_sooner = arena_alloc(g->arena, (size_t)m->op_count, 1);
-  for (int i = 0; i < m->op_count; i++)
-    waits[i] = roles[i] != ROLE_FORWARD && can_wait(g, &m->ops[i], roles, waits, &shapes);
+  for (int i = loss + 1; i < m->op_count; i++)
+    waits[i] = m->ops[i].arg_count && can_wait(g, &m->ops[i], waits, is_gradient);
   for (int i = m->op_count - 1; i >= 0; i--) {
     if (waits[i] && !is_needed_sooner[i]) roles[i] = ROLE_OPTIMIZE;
     for (const int *v = op_args(m, &m->ops[i]); v < op_args(m, &m->ops[i]) + m->ops[i].arg_count; v++)
@@ -144,6 +169,6 @@ role *find_phases(arena *a, const module *m) {
             "this program updates parameters, but no single number before its gradients can be its loss; "
             "give its ops their roles");
   mark_backward(&g, loss, roles);
-  mark_optimizer(&g, roles);
+  mark_optimizer(&g, loss, roles);
   return roles;
 }

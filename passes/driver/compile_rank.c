@@ -100,8 +100,8 @@ static bool has_further_rings(const module *m) {
 
 static void split_rank(arena *a, ps_plan *plan, rank_plan *rank, const module *m, const role *roles,
                        const int *stages) {
-  bool needs_streams =
-      !follows(plan, &schedule_1f1b) || plan->layout.overlap_messages || has_further_rings(m);
+  bool needs_streams = plan->kind == PLAN_OF_RANKS && (!follows(plan, &schedule_1f1b) ||
+                                                       plan->layout.overlap_messages || has_further_rings(m));
   part *parts = assign_parts(a, plan, rank, m, roles, stages);
   if (has_opaque_ops(m) && has_halves(rank)) m = halve_backward(plan->arena, a, m, &parts);
   if (is_paddle(m) && follows(plan, &schedule_fthenb)) /* as Paddle's FThenB, unlike its other passes, does */
@@ -148,7 +148,7 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
 ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
   ps_layout given = layout_read_with_file(parent, layout);
   ps_plan *plan = plan_new(parent, is_paddle(m) ? PLAN_OF_RANKS : PLAN_OF_PROGRAM, &given);
-  if (plan->layout.recompute || plan->layout.costs || layout_grid_size(&plan->layout) > 1)
+  if (plan->layout.recompute || plan->layout.costs || plan->layout.dp * plan->layout.tp > 1)
     fail(parent->context, PS_ERROR_USAGE,
          "--recompute, --costs, --dp and --tp are for programs that pipesplit differentiates");
   if (is_paddle_json(m))

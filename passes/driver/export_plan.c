@@ -114,6 +114,9 @@ static void write_torchtitan(arena *a, writer *out, const ps_plan *plan) {
   const char *name = NULL;
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (follows(plan, names[i][0])) name = names[i][1];
+  int batches = plan->layout.micro_batches, ranks = plan->layout.pp;
+  if (batches < ranks || (plan->stage_count > ranks && batches % ranks))
+    name = NULL; /* torch's own take no such count */
   if (!goes_round(plan) && plan->stage_count != 2 * plan->layout.pp)
     fail(a->context, PS_ERROR_INPUT,
          "torchtitan puts stage i on rank i mod pp, or two stages on each rank in a V, and this plan does "

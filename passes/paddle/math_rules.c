@@ -199,7 +199,24 @@ static void function_grad(lowering *l, int kind) {
   give_result(l, 0, product(l, tensor_operand(l, 1), slope));
 }
 
-static void extreme_grad(lowering *l, int relation) { share_gradient(l, related(l, relation), 0); }
+/* Equal operands share it. */
+static void extreme_grad(lowering *l, int relation) {
+  int tie = emit_scaled(l, emit_cast(l, related(l, EQ), DTYPE_F32), 0.5, 0);
+  int first = emit_binary(l, OP_ADD, emit_cast(l, related(l, relation), DTYPE_F32), tie);
+  for (int i = 0; i < 2; i++)
+    if (is_wanted(l, i))
+      give_summed(l, i, i,
+                  product(l, tensor_operand(l, l->op->arg_count - 1), i ? complement(l, first) : first));
+}
+
+static void tensor_power_grad(lowering *l, int variant) {
+  (void)variant;
+  const lowered *exponent = lowered_operand(l, 1);
+  if (exponent->number_count != 1 || is_wanted(l, 1)) cannot_lower(l, "its exponent is not constant");
+  int slope =
+      emit_scaled(l, raised(l, tensor_operand(l, 0), exponent->numbers[0] - 1), exponent->numbers[0], 0);
+  give_summed(l, 0, 0, product(l, tensor_operand(l, 2), slope));
+}
 
 /* One of the two must be a constant, and a constant base above 0. */
 static void tensor_power(lowering *l, int variant) {
@@ -245,15 +262,13 @@ static int clipped(lowering *l, int first_bound) {
                    type_of(l, x)->dtype);
 }
 
-/* Paddle passes no gradient at a bound. */
 static void clip(lowering *l, int is_gradient) {
-  if (!is_gradient) {
-    give_result(l, 0, clipped(l, 1));
-    return;
+  int y = clipped(l, 1 + is_gradient);
+  if (is_gradient) {
+    int is_inside = emit_op(l, OP_COMPARE, VALUES(y, tensor_operand(l, 0)), NO_SETTINGS, NULL);
+    y = emit_where_positive(l, is_inside, tensor_operand(l, 1));
   }
-  int x = tensor_operand(l, 0),
-      dy = emit_where_positive(l, emit_scaled(l, x, 1, -number_operand(l, 2, "min")), tensor_operand(l, 1));
-  give_result(l, 0, emit_where_positive(l, emit_scaled(l, x, -1, number_operand(l, 3, "max")), dy));
+  give_result(l, 0, y);
 }
 
 static void inverse(lowering *l, int is_gradient) {
@@ -272,6 +287,7 @@ const lowering_rule paddle_math_rules[] = {
     {"maximum_grad", extreme_grad, GT},
     {"minimum_grad", extreme_grad, LT},
     {"elementwise_pow", tensor_power, 0},
+    {"elementwise_pow_grad", tensor_power_grad, 0},
     {"swiglu", swiglu, false},
     {"swiglu_grad", swiglu, true},
     {"clip", clip, false},

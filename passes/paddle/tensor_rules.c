@@ -225,7 +225,39 @@ static void set_whole(lowering *l, int which) {
     give_result(l, 0, emit_broadcast(l, tensor_operand(l, which), declared_type(l, 0)));
 }
 
+/* The places along `axis` that a strided slice takes, for each element of `taken`. */
+static int strided_places(lowering *l, int axis, int64_t size, int64_t start, int64_t stride, type taken) {
+  int64_t first = start < 0 ? start + size : start;
+  first = first < 0 ? 0 : first < size ? first : size - 1;
+  taken.dtype = DTYPE_I64;
+  int count = emit_op(l, OP_IOTA, NULL, 0, SETTINGS(attr_int("axis", axis)), &taken);
+  return emit_cast(l, emit_scaled(l, count, (double)stride, (double)first), DTYPE_I64);
+}
+
+static void strided_slice(lowering *l, int is_gradient) {
+  int64_t axes[MAX_RANK], starts[MAX_RANK], strides[MAX_RANK];
+  int count = integers_operand(l, -1, "axes", axes);
+  type whole = *operand_type(l, 0), part = is_gradient ? *operand_type(l, 1) : *declared_type(l, 0);
+  if (integers_operand(l, 1 + is_gradient, "starts", starts) != count ||
+      integers_operand(l, 3 + is_gradient, "strides", strides) != count || whole.rank != part.rank)
+    cannot_lower(l, "its axes, starts and strides do not agree");
+  int x = tensor_operand(l, is_gradient);
+  for (int i = 0; i < count; i++) {
+    int axis = axis_of(l, (double)axes[i], whole.rank);
+    type taken = *type_of(l, x), all = taken;
+    taken.dims[axis] = part.dims[axis];
+    all.dims[axis] = whole.dims[axis];
+    int places = strided_places(l, axis, whole.dims[axis], starts[i], strides[i], taken);
+    x = is_gradient ? emit_op(l, OP_SCATTER_ADD, VALUES(emit_filled(l, &all, 0), places, x),
+                              SETTINGS(attr_int("axis", axis)), NULL)
+                    : emit_op(l, OP_GATHER, VALUES(x, places), SETTINGS(attr_int("axis", axis)), NULL);
+  }
+  give_result(l, 0, x);
+}
+
 const lowering_rule paddle_tensor_rules[] = {
+    {"strided_slice", strided_slice, false},
+    {"strided_slice_grad", strided_slice, true},
     {"full", fill, -1},
     {"full_like", fill, 1},
     {"full_with_tensor", fill, 0},

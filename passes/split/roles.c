@@ -90,7 +90,7 @@ role *find_roles(arena *a, const module *m) {
     roles[i] = next = m->ops[i].role == ROLE_UNSET ? next : m->ops[i].role;
   if (next != ROLE_UNSET) return roles;
   infer(a, m, NO_OP, roles);
-  if (is_paddle(m) && updates_without_backward(m, roles)) infer(a, m, find_seed(m), roles);
+  if (is_paddle(m) && updates_without_backward(m, roles)) infer(a, m, need_seed(a, m), roles);
   return roles;
 }
 

@@ -8,4 +8,8 @@
 role *find_roles(arena *a, const module *m);
 module *tag_roles(arena *store, const module *m);
 
+/* The op that starts a Paddle program's backward pass, with ones like the loss; or NO_OP. The forward pass
+ * may have such ops too, but they come earlier, and their operands have other uses. */
+int paddle_find_seed(arena *a, const module *m);
+
 #endif

@@ -2,9 +2,11 @@
 #ifndef RUNTIME_DEVICE_DESCRIPTOR_H
 #define RUNTIME_DEVICE_DESCRIPTOR_H
 
+#include <stdbool.h>
+
 #include "ir/base/limits.h"
 #include "ir/dtype.h"
-#include "ir/op_table.h"
+#include "ir/op_kind.h"
 
 enum { MOST_OPERANDS = 4, MOST_SETTINGS = 3 };
 

@@ -127,6 +127,10 @@ static void save(arena *a, ps_group *group, const char *folder, int64_t step, co
   rank_run *run = open_parts(a, group, &setup, parts, count);
   for (int i = 0; i < setup.catalog->parameters.count; i++)
     require_cover(a->context, &setup.catalog->parameters.items[i]);
+  int64_t ends[] = {step, -step};
+  link_maximum(&run->link, ends, 2, "the step");
+  if (ends[0] != -ends[1])
+    fail(a->context, PS_ERROR_USAGE, "the ranks give different steps for one checkpoint");
   survey_starting_tensors(run);
   open_checkpoints(run);
   save_checkpoint(run, step);

@@ -3,6 +3,8 @@
 #include "pipesplit/trainer.h"
 
 #include <inttypes.h>
+#include <libgen.h>
+#include <unistd.h>
 
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/launch/crew.h"
@@ -203,6 +205,9 @@ static void write_parameter(arena *a, ps_trainer *t, const ps_named_tensor *valu
 static void save(arena *a, ps_trainer *t, const char *folder) {
   call c = call_for(a, t, &t->first);
   if (!folder) fail(a->context, PS_ERROR_USAGE, "name a folder for the checkpoint");
+  const char *parent = dirname(arena_string(a, folder, strlen(folder)));
+  if (access(path_join(a, access(folder, F_OK) == 0 ? folder : parent, "."), W_OK) != 0)
+    fail_for_file(a->context, "write", folder);
   c.setup.options.checkpoint = folder;
   c.setup.owns_checkpoints = t->folder && is_same_path(a, t->folder, folder);
   if (c.setup.owns_checkpoints && t->was_written && t->saved_step == t->steps)

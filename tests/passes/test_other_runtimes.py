@@ -211,3 +211,21 @@ def test_export_to_torchtitan_and_torch(cli):
         and settings["pipeline_parallel_schedule_csv"]
     )
     assert exported(cli, "torch-csv", marks[:1]).splitlines()[1].startswith("1F0,1B0,1F1")
+
+
+def test_an_activation_with_a_parameters_shape_is_no_gradient(cli):
+    lines = [
+        "%x = input : f32[4, 4]",
+        "%w = param : f32[4, 4]",
+        "%y = my.f(%x, %w) : f32[4, 4]",
+        "%l = my.loss(%y) : f32[]",
+    ]
+    lines += [
+        "%dy = my.pull(%y) : f32[4, 4]",
+        "%again = my.redo(%x) : f32[4, 4]",
+        "%dw = my.product(%again, %dy) : f32[4, 4]",
+    ]
+    lines += ["%small = my.clip(%dw) : f32[4, 4]", "my.descend(%w, %small)"]
+    plan = cli.json("split", cli.write("p.pir", "\n".join(lines)), "--micro-batches", 2)
+    held = {p["type"]: p["source_ops"] for p in plan["programs"]}
+    assert (held["backward"], held["opt"]) == ([4, 5, 6], [7, 8])

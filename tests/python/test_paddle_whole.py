@@ -124,3 +124,39 @@ def test_one_ranks_plan_has_paddles_own_messages():
     for rank, kind in [(0, "send_v2"), (1, "recv_v2")]:
         built = paddle_whole.rebuild(model.main, model.startup, plan, rank)
         assert kind in str(built.ir_program("recv_forward" if rank else "forward"))
+
+
+def guarded_loss(x):
+    h = nn.Linear(4, 4)(nn.Linear(4, 4)(x).tanh())
+    h = (h[:, ::2] ** 2).clip(0, 0.5) + paddle.maximum(h[:, 1::2], h[:, 1::2])
+    count = paddle.ones_like(x).sum() + 0 * x.sum()
+    return h.sum() / paddle.maximum(count, paddle.ones_like(count))
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "Adamax"])
+def test_a_guarded_count_is_not_the_loss_and_an_optimizer_steps_once(cli, optimizer):
+    def build(rows):
+        paddle.enable_static()
+        model = SimpleNamespace(main=paddle.static.Program(), startup=paddle.static.Program())
+        with paddle.static.program_guard(model.main, model.startup), paddle.utils.unique_name.guard():
+            loss = guarded_loss(paddle.static.data("x", [rows, 4]))
+            paddle._C_ops.set_persistable_value(loss, "loss")
+            getattr(paddle.optimizer, optimizer)(0.25).minimize(loss)
+        parameters, random = model.main.global_block().all_parameters(), np.random.default_rng(0)
+        model.start = {p.name: random.normal(0, 0.5, p.shape).astype("f4") for p in parameters}
+        return model
+
+    data = {"x": np.random.default_rng(1).standard_normal((24, 4), "f4")}
+    expected = pytest.approx(in_paddle(build(8), steps_of(data, 8)), rel=1e-5)
+    model = build(2)
+    plan = paddle_whole.cut(model.main, 2, 4)
+    assert (
+        in_paddle(model, steps_of(data, 8), paddle_whole.rebuild(model.main, model.startup, plan)) == expected
+    )
+    if optimizer == "SGD":
+        save_file(model.start | {"learning_rate_0": np.array(0.25, "f4")}, cli.folder / "w")
+        save_file(data, cli.folder / "d")
+        assert (
+            cli.losses(cli.write("plan.json", plan), "--weights", "w", "--data", "d", "--steps", 3)
+            == expected
+        )

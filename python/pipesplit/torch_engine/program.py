@@ -14,7 +14,7 @@ from .tracing import Trace
 
 DTYPES = {torch.bool: "bool", torch.uint8: "u8", torch.int8: "i8", torch.int32: "i32", torch.int64: "i64"}
 DTYPES |= {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
-_FORWARD, _BACKWARD, _OPTIMIZE = range(3)
+_FORWARD, _BACKWARD, _OPTIMIZE = '"forward"', '"backward"', '"optimize"'
 # Only their ratios matter to the cuts and the order.
 _FLOPS_PER_MICROSECOND, _BYTES_PER_MICROSECOND, _MICROSECONDS_PER_OP = 8e4, 2e4, 5
 
@@ -94,7 +94,7 @@ def lines_of(trace: Trace) -> list[Line]:
     lines = [Line(f"%{x.name} = input : {_type_of(x)}") for x in trace.inputs]
     named = set(trace.inputs)
     for role in (_FORWARD, _BACKWARD):
-        for group in _groups([node for node in computed if (node not in forward) == role], trace):
+        for group in _groups([node for node in computed if (node in forward) == (role == _FORWARD)], trace):
             inside = set(group)
             args = [
                 x for x in dict.fromkeys(x for node in group for x in node.all_input_nodes) if x not in inside
