@@ -63,17 +63,28 @@ static bool updates_without_backward(const module *m, const role *roles) {
   return updates;
 }
 
-/* A backward pass that is spelled in primitive ops has no gradient op to tell it by. It starts from ones like
- * the loss, which must be the only op of its kind. */
-static int find_seed(const module *m) {
-  int seed = NO_OP, count = 0;
-  for (int i = 0; i < m->op_count; i++) {
-    const op *o = &m->ops[i];
-    if (strcmp(o->name, "pd_op.full_like") != 0 || !o->result_count) continue;
-    if (type_count(result_type(m, o, 0)) == 1 && dtype_is_float(result_type(m, o, 0)->dtype))
-      seed = i, count++;
+int paddle_find_seed(arena *a, const module *m) {
+  int *other_uses = arena_ints(a, (size_t)m->value_count, 0), seed = NO_OP;
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    bool only_looks = (o->traits & (TRAIT_KEEPS | TRAIT_GRADIENT)) ||
+                      strcmp(o->name, "pd_op.full_like") == 0 || strcmp(o->name, "pd_op.fetch") == 0;
+    for (int k = 0; !only_looks && k < o->arg_count; k++)
+      if (op_args(m, o)[k] != NO_VALUE) other_uses[op_args(m, o)[k]]++;
   }
-  if (count != 1)
+  for (int i = 0; i < m->op_count && !(m->ops[i].traits & (TRAIT_GRADIENT | TRAIT_OPTIMIZER)); i++) {
+    int v = m->ops[i].arg_count && strcmp(m->ops[i].name, "pd_op.full_like") == 0 ? op_args(m, &m->ops[i])[0]
+                                                                                  : NO_VALUE;
+    if (v == NO_VALUE || type_count(value_type(m, v)) != 1 || !dtype_is_float(value_type(m, v)->dtype))
+      continue;
+    if (seed == NO_OP || !other_uses[v] || other_uses[op_args(m, &m->ops[seed])[0]]) seed = i;
+  }
+  return seed;
+}
+
+/* A backward pass that is spelled in primitive ops has no gradient op to tell it by. */
+static int need_seed(arena *a, const module *m) {
+  int seed = paddle_find_seed(a, m);
+  if (seed == NO_OP)
     fail_at(
         module_context(m), (location){.source = m->source},
         "this program updates parameters, but has no roles and no gradient ops to tell its backward pass by; "
