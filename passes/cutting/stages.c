@@ -116,15 +116,31 @@ static void place_backward(arena *a, placer *p) {
   }
 }
 
-static void place_optimizer(placer *p) {
+/* For each op, the stage of an update that it leads to. So a parameter's state stays with it, wherever it is
+ * first read. */
+static int *find_served(arena *a, const placer *p) {
   const module *m = p->m;
+  int *served = arena_ints(a, (size_t)m->op_count, 0);
+  for (int i = m->op_count - 1; i >= 0; i--) {
+    const op *o = &m->ops[i];
+    if (p->roles[i] != ROLE_OPTIMIZE || !o->arg_count || op_args(m, o)[0] == NO_VALUE) continue;
+    int home = p->stages[m->values[op_args(m, o)[0]].op];
+    if (home != NO_STAGE) served[i] = home;
+    FOR_EACH_ARGUMENT(v, m, o) served[m->values[*v].op] = served[i];
+  }
+  return served;
+}
+
+static void place_optimizer(arena *a, placer *p) {
+  const module *m = p->m;
+  const int *served = find_served(a, p);
   for (int i = 0; i < m->op_count; i++) {
     if (p->roles[i] != ROLE_OPTIMIZE || is_source(m, &m->ops[i])) continue;
     int stage = NO_STAGE;
     FOR_EACH_ARGUMENT(v, m, &m->ops[i]) {
       if (stage == NO_STAGE) stage = p->stages[m->values[*v].op];
     }
-    place(p, i, stage == NO_STAGE ? 0 : stage);
+    place(p, i, stage == NO_STAGE ? served[i] : stage);
   }
 }
 
@@ -145,7 +161,7 @@ int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_c
     for (int i = cuts[stage]; i < cuts[stage + 1]; i++)
       if (is_cut[i]) place(&p, i, stage);
   place_backward(a, &p);
-  place_optimizer(&p);
+  place_optimizer(a, &p);
   return p.stages;
 }
 

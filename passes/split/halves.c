@@ -38,7 +38,8 @@ static int find_patient_result(const module *m, const op *o, const char *marks) 
 
 static void mark_arguments(const module *m, const part *parts, int i, char *marks) {
   const op *o = &m->ops[i];
-  bool in_b = parts[i].type == JOB_BACKWARD_B, in_backward = in_b || parts[i].type == JOB_BACKWARD_W;
+  bool in_b = parts[i].type == JOB_BACKWARD_B || parts[i].type == JOB_SEND_BACKWARD,
+       in_backward = in_b || parts[i].type == JOB_BACKWARD_W;
   for (int k = 0; k < o->arg_count; k++) {
     int v = op_args(m, o)[k];
     if (v == NO_VALUE) continue;
