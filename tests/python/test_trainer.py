@@ -1,0 +1,158 @@
+"""Trainer gives what the plain torch loop gives, in one process and in several."""
+
+import copy
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT
+
+torch = pytest.importorskip("torch")
+
+import trainer_script as script  # noqa: E402
+from test_torch_fidelity import LOSSES, Model, batch, function_with, sgd  # noqa: E402
+
+import pipesplit  # noqa: E402
+
+
+def assert_trains_as_torch(model, batches, **options):
+    oracle = copy.deepcopy(model)
+    optimizer = sgd(oracle)
+    trainer = pipesplit.Trainer(model, sgd(model), **({"pp": 2, "micro_batches": 3} | options))
+    for each in batches:
+        optimizer.zero_grad()
+        loss = oracle(**each)
+        loss.backward()
+        optimizer.step()
+        assert trainer.step(each).loss == pytest.approx(loss.item(), rel=2e-5)
+    torch.testing.assert_close(trainer.state_dict(), dict(oracle.state_dict()))
+    with torch.no_grad():
+        assert trainer.evaluate(batches[0]).loss == pytest.approx(
+            oracle.eval()(**batches[0]).item(), rel=2e-5
+        )
+
+
+MORE_LOSSES = {
+    "count plus one": lambda _, z, y: (z[:, 0] * (y >= 0)).sum() / ((y >= 0).sum() + 1),
+    "class weights": lambda _, z, y: torch.nn.functional.cross_entropy(
+        z, y, torch.tensor([1.0, 2, 5]), label_smoothing=0.1
+    ),
+    "summed squares": lambda _, z, y: torch.nn.MSELoss(reduction="sum")(z, torch.ones_like(z)) / 2,
+}
+
+
+@pytest.mark.parametrize("micro_batches", [3, 4])
+@pytest.mark.parametrize("name", [*LOSSES, *MORE_LOSSES])
+def test_a_step_is_one_pass_over_the_batch(name, micro_batches):
+    assert_trains_as_torch(
+        Model(loss=(LOSSES | MORE_LOSSES)[name]), [batch()] * 2, micro_batches=micro_batches
+    )
+
+
+def test_a_function_keeps_its_own_backward():
+    assert_trains_as_torch(Model(function_with(lambda gradient: -gradient)), [batch()] * 2)
+
+
+def test_a_branch_on_data_and_python_state_are_refused():
+    def counting(model, h):
+        model.calls += 1
+        return h
+
+    for middle, cause in [
+        (lambda _, h: h if h.sum() > 0 else -h, "branches"),
+        (counting, "changes model.calls"),
+    ]:
+        model = Model(middle)
+        with pytest.raises(pipesplit.Error, match=cause):
+            pipesplit.Trainer(model, sgd(model), 2, 2).step(batch())
+
+
+def test_sizes_that_were_seen_compile_nothing_and_a_changed_number_is_followed():
+    model = Model(lambda model, h: model.inner(h) * model.calls)
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 0), 2, 3)
+    first, plan = trainer.step(batch()).loss, trainer.plan
+    assert trainer.step(batch()).loss == first and trainer.plan is plan
+    model.calls = 2
+    assert trainer.step(batch()).loss == pytest.approx(model(**batch()).item()) != first
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return script.train(1)
+
+
+def assert_same(found, expected, tolerance=0):
+    assert found[0] == pytest.approx(expected[0], rel=tolerance, abs=0)
+    torch.testing.assert_close(found[1], expected[1], rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("pp", "schedule"), [(2, "zbv"), (3, "auto")])
+def test_the_same_bits_in_any_layout_with_dropout(alone, pp, schedule):
+    assert_same(script.train(pp, schedule=schedule), alone)
+
+
+def in_processes(folder, pp, dp, *more):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    meeting = {
+        "WORLD_SIZE": str(pp * dp),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    environment = os.environ | meeting | {"PYTHONPATH": str(ROOT / "python")}
+    line = [sys.executable, script.__file__, str(pp), str(dp), "out", *more]
+    started = [
+        subprocess.Popen(
+            line, cwd=folder, env=environment | {"RANK": str(rank)}, stderr=subprocess.PIPE, text=True
+        )
+        for rank in range(pp * dp)
+    ]
+    return [process.communicate(timeout=300)[1] for process in started]
+
+
+def test_processes_give_the_same_bits_and_their_checkpoint_resumes_alone(alone, tmp_path):
+    errors = in_processes(tmp_path, 2, 1, "kept")
+    for rank in range(2):
+        assert (tmp_path / f"out.{rank}").exists(), errors
+        assert_same(torch.load(tmp_path / f"out.{rank}"), alone)
+    model = script.Model()
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 1), 3, 4, clip_norm=0.5)
+    trainer.load(tmp_path / "kept")
+    assert [trainer.step(script.batch_of(2, 1)).loss, trainer.step(script.batch_of(3)).loss] == alone[0][6::3]
+
+
+def test_replicas_are_close(alone, tmp_path):
+    errors = in_processes(tmp_path, 2, 2)
+    for rank in range(4):
+        assert (tmp_path / f"out.{rank}").exists(), errors
+        results, state = torch.load(tmp_path / f"out.{rank}")
+        assert_same(
+            (results, state | {"passes": alone[1]["passes"]}), alone, 1e-5
+        )  # a buffer is the first replica's
+
+
+def test_a_dead_rank_ends_the_other_which_names_its_job(tmp_path):
+    assert "rank 0 failed in " in in_processes(tmp_path, 2, 1, "kept", "1")[0]
+
+
+def test_frozen_parameters_are_written_once_and_another_runs_folder_is_refused(tmp_path):
+    def trainer_of(model):
+        model.up.requires_grad_(False)
+        return pipesplit.Trainer(model, sgd(model), 2, 3)
+
+    trainer = trainer_of(Model())
+    for _ in range(2):
+        trainer.step(batch())
+        trainer.save(tmp_path)
+    assert len(list((tmp_path / "frozen").glob("step-*"))) == 1
+    assert "up.weight" not in (tmp_path / "step-00000002" / "index.json").read_text()
+    other = trainer_of(Model())
+    other.model.up.weight.zero_()
+    with pytest.raises(pipesplit.Error, match="another run's"):
+        other.save(tmp_path)
+    other.load(tmp_path)
+    assert other.steps == 2 and other.step(batch()) == trainer.step(batch())
