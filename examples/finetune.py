@@ -1,4 +1,4 @@
-"""Fine-tunes a pretrained language model on a text file, in a pipeline. Run it again to go on from its checkpoint.
+"""Fine-tunes a pretrained language model on a text file, in a pipeline. Run it again to resume.
 
 python examples/finetune.py TEXT [--steps 40]
 torchrun --nproc-per-node 2 examples/finetune.py TEXT

@@ -27,7 +27,7 @@ class StepResult:
 class Trainer:
     """Each step has the result of the plain torch loop on the whole batch.
 
-    A batch is a dict of `forward`'s keyword arguments, or `(inputs, target)` for `loss(model(inputs), target)`.
+    A batch is a dict of `forward`'s keywords, or `(inputs, target)` for `loss(model(inputs), target)`.
     Under torchrun every process makes the same calls, with the same batches, and gets the same results.
     """
 
@@ -93,7 +93,7 @@ class Trainer:
         norm = self._norm(parameters)
         if not math.isfinite(loss + norm):
             raise Error(
-                f"the loss is {loss} and the gradients' norm {norm} at step {self.steps + 1}; nothing was updated",
+                f"step {self.steps + 1} has loss {loss} and gradient norm {norm}; nothing was updated",
                 "run",
             )
         if self.clip_norm is not None and norm + 1e-6 > self.clip_norm:

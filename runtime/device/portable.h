@@ -9,13 +9,13 @@
 PORTABLE_FUNCTION void run_formula(const descriptor *d, void *const *data, int64_t start, int64_t end) {
   const float *first = (const float *)data[0], *last = (const float *)data[d->result - 1];
   float *y = (float *)data[d->result], p = (float)d->settings[0];
-#define LOOP(kind, formula)                 \
-  case OP_##kind:                           \
-    for (int64_t i = start; i < end; i++) { \
-      float dy = first[i], x = last[i];     \
-      (void)dy;                             \
-      y[i] = (formula);                     \
-    }                                       \
+#define LOOP(kind, formula)                        \
+  case OP_##kind:                                  \
+    for (int64_t i = start; i < end; i++) {        \
+      __attribute__((unused)) float dy = first[i]; \
+      float x = last[i];                           \
+      y[i] = (formula);                            \
+    }                                              \
     break;
   switch (d->kind) {
     FORMULAS(LOOP)

@@ -1,4 +1,4 @@
-"""A training that gives the same in any layout: PP DP OUT [FOLDER [DYING_RANK]]. Each process writes OUT.RANK."""
+"""One training in any layout: PP DP OUT [FOLDER [DYING_RANK]]. Each process writes OUT.RANK."""
 
 import os
 import sys

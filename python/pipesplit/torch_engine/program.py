@@ -110,7 +110,8 @@ def lines_of(trace: Trace) -> list[Line]:
             hint = f", ps.forward = {sum(map(_microseconds, group)):.1f}" if role == _FORWARD else ""
             text = f"{name}({', '.join(spelled or [f'%{trace.inputs[0].name}'])}) {{role = {role}{hint}}}"
             if results:
-                text = f"{', '.join(f'%{x.name}' for x in results)} = {text} : {', '.join(map(_type_of, results))}"
+                names = ", ".join(f"%{x.name}" for x in results)
+                text = f"{names} = {text} : {', '.join(map(_type_of, results))}"
             lines.append(Line(text, group))
         if role == _FORWARD:
             lines.append(Line(f"output(%{trace.loss.name}) {{role = {_FORWARD}}}"))

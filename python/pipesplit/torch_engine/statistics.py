@@ -135,7 +135,7 @@ def _degrees(graph: Graph, counts: Sequence[Node]) -> dict[Node, int]:
 
 
 def weigh_sums(graph: Graph, loss: Node, counts: Sequence[Node]) -> dict[Node, float]:
-    """Each gain whose sum is divided by no count on its way to the loss, with all that is constant of that term."""
+    """Each gain whose sum no count divides on its way to the loss, with that term's constant factor."""
     degrees, found = _degrees(graph, counts), {}
     ways = {loss: (0, 1.0)}  # what multiplies a node on that way: a power of the counts, and a number
     for node in reversed(graph.nodes):

@@ -26,9 +26,8 @@ class World:
             dist.init_process_group(
                 "nccl" if device.type == "cuda" else "gloo", timeout=datetime.timedelta(seconds=timeout)
             )
-        self.size, self.process = (
-            (dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)
-        )
+        self.size: int = dist.get_world_size() if dist.is_initialized() else 1
+        self.process: int = dist.get_rank() if dist.is_initialized() else 0
         if self.size not in (1, pp * dp):
             raise Error(
                 f"pp={pp} and dp={dp} need {pp * dp} processes, or one, but there are {self.size}", "usage"
