@@ -93,6 +93,8 @@ static plan_header read_header(const json_document *d) {
   const cJSON *limit = json_find(layout, "memory_limit");
   if (limit) h.layout.memory_limit = (int64_t)fmin(fmax(json_number(d, limit), 0), 0x1p62);
   h.layout.shard_optimizer = cJSON_IsTrue(json_find(layout, "shard_optimizer"));
+  const cJSON *precision = json_find(layout, "precision");
+  if (precision) h.layout.precision = json_string(d, precision);
   h.layout.recompute = cJSON_IsTrue(json_find(layout, "recompute"));
   if (h.kind == PLAN_OF_PROGRAM && cJSON_IsTrue(json_find(layout, "per_rank"))) h.kind = PLAN_OF_RANKS;
   return h;

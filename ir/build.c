@@ -6,6 +6,8 @@
 #include "ir/dialect.h"
 #include "ir/shape_checks.h"
 
+enum { MOST_MIXED_OPERANDS = 12 }; /* attention_grad has 11 */
+
 static bool is_choice(const char *choices, const char *word) {
   size_t length = strlen(word);
   for (const char *at = choices; at; at = strchr(at, '|') ? strchr(at, '|') + 1 : NULL)
@@ -64,7 +66,8 @@ static void check_counts(const shape_call *call, int result_count) {
   if (least == most && count != least)
     refuse(call, "it takes %d argument%s, but has %d", least, least == 1 ? "" : "s", count);
   if (most != ANY_COUNT && (count < least || count > most))
-    refuse(call, "it takes %d or %d arguments, but has %d", least, most, count);
+    refuse(call, "it takes %d %s %d arguments, but has %d", least, most > least + 1 ? "to" : "or", most,
+           count);
   if (info->results != ANY_COUNT && result_count != info->results)
     refuse(call, "it has %d result%s, but %d %s named before the '='", info->results,
            info->results == 1 ? "" : "s", result_count, result_count == 1 ? "is" : "are");
@@ -79,7 +82,28 @@ static void check_written(const shape_call *call, int v) {
     refuse(call, "it writes %%%s in place, which must be a param or a state", call->m->values[v].name);
 }
 
-static const type *settle_type(module *m, const shape_call *call, int i) {
+static const type *as_f32(module *m, const type *t) {
+  if (t->dtype != DTYPE_BF16) return t;
+  type wide = *t;
+  wide.dtype = DTYPE_F32;
+  return module_type(m, &wide);
+}
+
+/* `types` has room for the arguments and then the results. */
+static void widen_mixed_types(module *m, shape_call *call, int result_count, const type **types) {
+  int count = call->arg_count + (call->given ? result_count : 0);
+  unsigned used = 0;
+  for (int i = 0; i < count; i++) {
+    types[i] = i < call->arg_count ? operand(call, i) : call->given[i - call->arg_count];
+    used |= 1U << types[i]->dtype;
+  }
+  if (!(used >> DTYPE_BF16 & 1) || !(used >> DTYPE_F32 & 1)) return;
+  for (int i = 0; i < count; i++) types[i] = as_f32(m, types[i]);
+  call->widened = types;
+  if (call->given) call->given = types + call->arg_count;
+}
+
+static const type *settle_type(module *m, const shape_call *call, const type *const *stated, int i) {
   const type *given = call->given ? call->given[i] : NULL;
   bool inferred = !(op_info_of(call->op->kind)->traits & TRAIT_TYPED);
   const type *t = inferred || !given ? &call->results[i] : given;
@@ -87,8 +111,8 @@ static const type *settle_type(module *m, const shape_call *call, int i) {
     refuse(call, "%s is too large: a tensor may hold at most 2^48 bytes", describe_type(m->store, t));
   if (given && !type_equal(given, t))
     refuse(call, "the result is %s, but %s is given", describe_type(m->store, t),
-           describe_type(m->store, given));
-  return module_type(m, t);
+           describe_type(m->store, stated[i]));
+  return module_type(m, given && call->widened ? stated[i] : t);
 }
 
 int build_op(module *m, const op_draft *draft) {
@@ -107,12 +131,14 @@ int build_op(module *m, const op_draft *draft) {
   check_attrs(&call);
   for (int i = 0; (o->traits & TRAIT_UPDATES) && i < call.arg_count; i += i ? 1 : 4)
     check_written(&call, draft->args[i]);
+  const type *const *stated = call.given, *widened[MOST_MIXED_OPERANDS];
+  if (op_rounds(o->kind)) widen_mixed_types(m, &call, info->results, widened);
   if (info->infer) info->infer(&call);
-  if (accumulates) settle_type(m, &call, 0);
+  if (accumulates) settle_type(m, &call, stated, 0);
   module_add_op(m, o, draft->args, draft->arg_count);
   int first = m->value_count;
   for (int i = 0; i < draft->result_count; i++)
-    module_add_result(m, draft->names[i], settle_type(m, &call, i));
+    module_add_result(m, draft->names[i], settle_type(m, &call, stated, i));
   return draft->result_count ? first : NO_VALUE;
 }
 

@@ -132,6 +132,10 @@ static inline bool op_is_divisible(const op *o) {
   const attr *said = o->kind == OP_OPAQUE ? op_attr(o, "divisible") : NULL;
   return said && said->kind == ATTR_BOOL && said->integer;
 }
+static inline bool op_draws(const op *o) {
+  return o->kind == OP_DROPOUT || (o->kind == OP_ATTENTION && op_float(o, "dropout") > 0);
+}
+
 const char *role_name(role r);
 /* Such as "linear (%h, line 12)". */
 const char *describe_op(arena *a, const module *m, const op *o);

@@ -43,6 +43,9 @@ OP(LAYER_NORM)
 OP(RMS_NORM)
 OP(EMBEDDING)
 OP(ATTENTION)
+OP(ROTARY)
+OP(ROTATION)
+OP(SWIGLU)
 OP(RESHAPE)
 OP(TRANSPOSE)
 OP(SLICE)
@@ -79,11 +82,18 @@ OP(LAYER_NORM_GRAD_WEIGHT) /* (dy, x) -> dw */
 OP(RMS_NORM_GRAD)          /* (dy, x, w) -> dx */
 OP(RMS_NORM_GRAD_WEIGHT)   /* (dy, x) -> dw */
 OP(EMBEDDING_GRAD)         /* (dy, ids) : T      the table's gradient */
-OP(ATTENTION_GRAD)         /* (dy, q, k, v) -> dq, dk, dv */
+OP(ATTENTION_GRAD)         /* (dy, q, k, v, ...) -> dq, dk, dv */
+OP(ATTENTION_GRAD_BIAS) /* (dy, q, k, v, ...) -> the scores' gradient */
+OP(SWIGLU_GRAD) /* (dy, gate, up) -> dgate, dup */
+OP(CLASS_TERMS_GRAD) /* (dterms, logits, labels, first) -> dlogits */
 OP(CROSS_ENTROPY_GRAD)     /* (dtotal, logits, labels) -> dlogits */
 OP(ROUTE_GRAD)             /* (dgates, slots) : T  the scores' gradient */
 OP(COMBINE_GRAD_GATES)     /* (buffer, slots, dy) -> dgates */
 
+/* Parts of a cross-entropy. The logits are those of the classes from `first` on, of `size` in all. */
+OP(CLASS_TERMS) /* (logits, labels, first) -> each row's logsumexp, and its label's logit or 0 */
+OP(HEAD_TERMS) /* (x, w, labels, first[, bias]) the same of a linear layer, some rows at a time */
+OP(ROUND_ONCE) /* (w, state) rounds w into that bf16 state, on its first run in each step */
 /* For lowering Paddle's ops. They have no gradient rules. */
 OP(SQRT)
 

@@ -24,6 +24,7 @@ enum {
   TRAIT_ACCUMULATES = 1 << 12,
   TRAIT_MESH = 1 << 13,        /* its result depends on where on the mesh it runs */
   TRAIT_MAY_OVERLAP = 1 << 14, /* communication on the stream that computes: a cut after it can hide it */
+  TRAIT_MOVES = 1 << 15,       /* its arguments and its result have one element type, whichever that is */
 };
 
 typedef struct attr_spec {
@@ -65,12 +66,15 @@ typedef struct op_info {
   double (*flops)(const struct ps_module *m,
                   const struct op *o); /* of its products; other work goes by its bytes */
   /* Spells it in other ops, so that it needs no kernel and none of the three rules above:
-   * ir/ops/decomposition.h. */
+   * ir/ops/decomposition.h. An op that has a `gradient` as well stays whole until it is differentiated. */
   void (*decompose)(struct decomposition *d);
   portable_kind kernel;
 } op_info;
 
 const op_info *op_info_of(op_kind kind);
+/* Whether it computes in f32, and each of its f32 arguments and results may be bf16 instead. */
+bool op_rounds(op_kind kind);
+static inline bool is_spelled_early(const op_info *info) { return info->decompose && !info->gradient; }
 /* In any letter case; OP_OPAQUE where unknown. */
 op_kind op_kind_named(const char *name, size_t length);
 const attr_spec *op_attr_spec(op_kind kind, const char *key);

@@ -15,7 +15,7 @@ void refuse(const shape_call *call, const char *format, ...) {
 const char *describe_operand(const shape_call *call, int i) {
   arena *a = call->m->store;
   return arena_format(a, "%%%s is %s", call->m->values[call->args[i]].name,
-                      describe_type(a, operand(call, i)));
+                      describe_type(a, value_type(call->m, call->args[i])));
 }
 
 const type *need_float(const shape_call *call, int i, int least_rank) {

@@ -11,14 +11,16 @@ typedef struct shape_call {
   const int *args;
   int arg_count;
   const type *const *given; /* the result types, or NULL; always there for an op with TRAIT_TYPED */
-  type results[3];          /* for the rule to fill in, unless the op has TRAIT_TYPED */
+  /* Set where an op that rounds has both f32 and bf16: its rule then sees all of them as f32. */
+  const type *const *widened;
+  type results[3]; /* for the rule to fill in, unless the op has TRAIT_TYPED */
 } shape_call;
 
 /* Fails at the op's place, with its name in front. */
 noreturn void refuse(const shape_call *call, const char *format, ...) PRINTF_LIKE(2);
 
 static inline const type *operand(const shape_call *call, int i) {
-  return value_type(call->m, call->args[i]);
+  return call->widened ? call->widened[i] : value_type(call->m, call->args[i]);
 }
 /* Such as "%x is f32[2, 3]". */
 const char *describe_operand(const shape_call *call, int i);

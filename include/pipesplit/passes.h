@@ -10,7 +10,7 @@ extern "C" {
 
 /* Runs the passes named in `passes`, separated by commas. The library reads these attributes:
  *   pp_degree, num_micro_batches, vpp_degree, schedule_mode, dp_degree, mp_degree   as in ps_layout
- *   memory_limit, objective, costs, recompute, shard_optimizer, split_backward,
+ *   memory_limit, objective, costs, precision, recompute, shard_optimizer, split_backward,
  *   cut_forward, cut_backward   likewise
  *   enable_send_recv_overlap   as overlap_messages
  *   enable_backward_forward_overlap   both cuts are "auto", unless they are given

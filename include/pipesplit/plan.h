@@ -32,6 +32,7 @@ typedef struct ps_layout {
   /* The sizes that a Paddle program leaves open: of its inputs' first axis, and of their others. */
   int micro_batch_size, sequence;
   bool overlap_messages; /* one rank's 1f1b has a stream for each ring's sends, as the other schedules do */
+  const char *precision; /* of products, activations and messages: "f32" (the default) or "bf16" */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

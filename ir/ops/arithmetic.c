@@ -31,7 +31,9 @@ DEFINE_OP(SUB, "sub", 2, 2, 1, .traits = TRAIT_PROMOTES, .infer = shape_of_diffe
 
 static void gradient_of_mul(backward_pass *b, int dy) {
   for (int i = 0; i < 2; i++)
-    if (wants_gradient(b, i))
+    if (type_same_shape(forward_type(b, i), value_type(b->m, dy)))
+      give_op(b, i, backward_op(b, OP_MUL), VALUES(dy, forward_arg(b, 1 - i)));
+    else if (wants_gradient(b, i))
       give(b, i, gradient_step(b, i, backward_op(b, OP_MUL), VALUES(dy, forward_arg(b, 1 - i))));
 }
 

@@ -12,7 +12,7 @@ static void shape_of_reshard(shape_call *call) {
   check_stated_shard(call);
 }
 
-DEFINE_OP(RESHARD, "reshard", 1, 1, 1, .attrs = ATTRS(OPTIONAL("shard", ATTR_INT, 0)),
+DEFINE_OP(RESHARD, "reshard", 1, 1, 1, .traits = TRAIT_MOVES, .attrs = ATTRS(OPTIONAL("shard", ATTR_INT, 0)),
           .infer = shape_of_reshard, .gradient = gradient_of_reshape);
 
 static void shape_of_dist_reshape(shape_call *call) {
@@ -20,7 +20,7 @@ static void shape_of_dist_reshape(shape_call *call) {
   check_stated_shard(call);
 }
 
-DEFINE_OP(DIST_RESHAPE, "dist_reshape", 1, 1, 1,
+DEFINE_OP(DIST_RESHAPE, "dist_reshape", 1, 1, 1, .traits = TRAIT_MOVES,
           .attrs = ATTRS(NEEDED("shape", ATTR_LIST), OPTIONAL("shard", ATTR_INT, 0)),
           .infer = shape_of_dist_reshape, .gradient = gradient_of_reshape);
 
@@ -47,7 +47,7 @@ static int64_t labels_of_redistribute(const shard_site *s, __attribute__((unused
   return axis == redistributed_from(s->op) || axis == redistributed_to(s->op) ? NO_LABEL : axis;
 }
 
-DEFINE_OP(REDISTRIBUTE, "redistribute", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TYPED,
+DEFINE_OP(REDISTRIBUTE, "redistribute", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH | TRAIT_TYPED,
           .attrs = ATTRS(LINE_ATTRS, CHOICE("from", "whole|partial|fanned"), AXIS_ATTR("from_axis"),
                          CHOICE("to", "whole|partial|fanned"), AXIS_ATTR("to_axis")),
           .infer = shape_of_redistribute, .gradient = gradient_of_redistribute,
@@ -55,7 +55,7 @@ DEFINE_OP(REDISTRIBUTE, "redistribute", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TY
 
 static const attr_spec line_attrs[] = {LINE_ATTRS, {0}};
 
-DEFINE_OP(ALL_REDUCE, "all_reduce", 1, 1, 1, .traits = TRAIT_MESH, .attrs = line_attrs,
+DEFINE_OP(ALL_REDUCE, "all_reduce", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH, .attrs = line_attrs,
           .infer = shape_of_copy);
 
 static void need_parts(const shape_call *call, const type *whole, const type *part, int64_t parts) {
@@ -69,15 +69,15 @@ static void shape_of_all_gather(shape_call *call) {
   need_parts(call, call->given[0], operand(call, 0), op_line(call->op).ranks);
 }
 
-DEFINE_OP(ALL_GATHER, "all_gather", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TYPED, .attrs = line_attrs,
-          .infer = shape_of_all_gather);
+DEFINE_OP(ALL_GATHER, "all_gather", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH | TRAIT_TYPED,
+          .attrs = line_attrs, .infer = shape_of_all_gather);
 
 static void shape_of_reduce_scatter(shape_call *call) {
   need_parts(call, operand(call, 0), call->given[0], op_line(call->op).ranks);
 }
 
-DEFINE_OP(REDUCE_SCATTER, "reduce_scatter", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TYPED, .attrs = line_attrs,
-          .infer = shape_of_reduce_scatter);
+DEFINE_OP(REDUCE_SCATTER, "reduce_scatter", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH | TRAIT_TYPED,
+          .attrs = line_attrs, .infer = shape_of_reduce_scatter);
 
 static void need_multiple(const shape_call *call, const type *t, const char *key) {
   if (type_count(t) % op_int(call->op, key))
@@ -90,15 +90,15 @@ static void shape_of_all_to_all(shape_call *call) {
   need_multiple(call, call->given[0], "ranks");
 }
 
-DEFINE_OP(ALL_TO_ALL, "all_to_all", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TYPED, .attrs = line_attrs,
-          .infer = shape_of_all_to_all);
+DEFINE_OP(ALL_TO_ALL, "all_to_all", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH | TRAIT_TYPED,
+          .attrs = line_attrs, .infer = shape_of_all_to_all);
 
 static void shape_of_sum_replicas(shape_call *call) {
   const type *x = need_float(call, 0, 0);
   if (op_bool(call->op, "scatter")) need_multiple(call, x, "ranks");
 }
 
-DEFINE_OP(SUM_REPLICAS, "sum_replicas", 1, 1, 0, .traits = TRAIT_MESH,
+DEFINE_OP(SUM_REPLICAS, "sum_replicas", 1, 1, 0, .traits = TRAIT_MOVES | TRAIT_MESH,
           .attrs = ATTRS(LINE_ATTRS, OPTIONAL("scatter", ATTR_BOOL, 0)), .infer = shape_of_sum_replicas);
 
 static void shape_of_own_part(shape_call *call) {
@@ -106,10 +106,10 @@ static void shape_of_own_part(shape_call *call) {
   need_multiple(call, call->given[0], "runs");
 }
 
-DEFINE_OP(OWN_PART, "own_part", 1, 1, 1, .traits = TRAIT_MESH | TRAIT_TYPED,
+DEFINE_OP(OWN_PART, "own_part", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH | TRAIT_TYPED,
           .attrs = ATTRS(LINE_ATTRS, RANGED("runs", ATTR_INT, 1, 1, 1e15)), .infer = shape_of_own_part);
 
-DEFINE_OP(FIRST_ONLY, "first_only", 1, 1, 1, .traits = TRAIT_MESH, .attrs = line_attrs,
+DEFINE_OP(FIRST_ONLY, "first_only", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH, .attrs = line_attrs,
           .infer = shape_of_copy);
 
 static void shape_of_short_shard(shape_call *call) {
@@ -125,10 +125,10 @@ static void gradient_of_pack_shard(backward_pass *b, int dy) {
           VALUES(dy));
 }
 
-DEFINE_OP(PACK_SHARD, "pack_shard", 1, 1, 1, .traits = TRAIT_MESH, .attrs = short_shard_attrs,
+DEFINE_OP(PACK_SHARD, "pack_shard", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH, .attrs = short_shard_attrs,
           .infer = shape_of_short_shard, .gradient = gradient_of_pack_shard,
           .sharding = {labels_but_its_axis, NULL, 0});
 
-DEFINE_OP(UNPACK_SHARD, "unpack_shard", 1, 1, 1, .traits = TRAIT_MESH, .attrs = short_shard_attrs,
-          .infer = shape_of_short_shard, .gradient = gradient_of_pack_shard,
+DEFINE_OP(UNPACK_SHARD, "unpack_shard", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_MESH,
+          .attrs = short_shard_attrs, .infer = shape_of_short_shard, .gradient = gradient_of_pack_shard,
           .sharding = {labels_but_its_axis, NULL, 0});

@@ -27,6 +27,10 @@ int spell(decomposition *d, op header, const int *args, int arg_count) {
   return spell_named(d, step_name(d), header, args, arg_count);
 }
 
+int spell_as(decomposition *d, op header, const int *args, int arg_count, const type *given) {
+  return build_value(d->m, header, args, arg_count, step_name(d), given);
+}
+
 void spell_result(decomposition *d, int i, op header, const int *args, int arg_count) {
   d->results[i] = spell_named(d, d->names[i], header, args, arg_count);
 }

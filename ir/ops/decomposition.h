@@ -20,6 +20,8 @@ void decompose_op(module *m, const op *header, const int *args, const char *cons
 op part_of(const decomposition *d, op_kind kind);
 /* Appends an op, and returns its first result. */
 int spell(decomposition *d, op header, const int *args, int arg_count);
+/* The same for an op with a kernel, whose result has that type. */
+int spell_as(decomposition *d, op header, const int *args, int arg_count, const type *given);
 /* The same for the op that gives the whole op's result i. */
 void spell_result(decomposition *d, int i, op header, const int *args, int arg_count);
 /* One number of the element type that `like` has. */

@@ -94,19 +94,14 @@ DEFINE_OP(GELU_GRAD, "gelu_grad", 2, 2, 1, .traits = TRAITS_OF_GRAD, .attrs = ge
 
 /* The same mask, on the gradient. */
 static void gradient_of_dropout(backward_pass *b, int dy) {
-  op header = backward_alike(b, OP_DROPOUT);
-  if (!op_attr(&header, "key"))
-    header = op_with(b->m, header, attr_string("key", b->m->values[b->forward.first_result].name));
-  give_op(b, 0, header, VALUES(dy));
+  give_op(b, 0, with_stream_of(b->m, backward_alike(b, OP_DROPOUT), b->m, &b->forward), VALUES(dy));
 }
 
 /* The mask goes by an element's index in the whole tensor, so each rank draws that mask and takes its part.
  */
 static int emit_dropout(shard_site *s) {
   const type *whole = site_type(s, THE_RESULT);
-  op draw = *s->op;
-  if (!op_attr(&draw, "key"))
-    draw = op_with(s->out, draw, attr_string("key", s->source->values[s->op->first_result].name));
+  op draw = with_stream_of(s->out, *s->op, s->source, s->op);
   int mask = build_value(s->out, op_with(s->out, op_like(OP_CONSTANT, s->op), attr_int("value", 1)), NULL, 0,
                          step_name(s, "ones"), whole);
   mask = build_value(s->out, draw, VALUES(mask), step_name(s, "mask"), NULL);

@@ -43,3 +43,8 @@ table_geometry table_geometry_of(const op *o, const type *table) {
   return (table_geometry){op_int(o, "first"), table->dims[0],
                           op_attr(o, "size") ? op_int(o, "size") : table->dims[0]};
 }
+
+attention_extra attention_extra_of(const type *t) {
+  if (dtype_is_float(t->dtype)) return EXTRA_BIAS;
+  return t->dtype == DTYPE_BOOL ? EXTRA_PADDING : t->rank == 1 ? EXTRA_HEADS : EXTRA_DOCUMENTS;
+}

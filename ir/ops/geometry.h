@@ -31,4 +31,14 @@ typedef struct matmul_geometry {
 } matmul_geometry;
 matmul_geometry matmul_geometry_of(const op *o, const type *a, const type *b);
 
+/* What an argument of attention after q, k and v is, which its type tells. */
+typedef enum attention_extra {
+  EXTRA_PADDING,   /* bool[batch, keys]: whether each key may be seen */
+  EXTRA_DOCUMENTS, /* integers [batch, time]: a query sees only the keys that have its number */
+  EXTRA_BIAS,      /* floats that broadcast to [batch, heads, queries, keys] */
+  EXTRA_HEADS,     /* i64[heads]: the numbers that dropout knows a shard's heads by */
+  EXTRA_COUNT
+} attention_extra;
+attention_extra attention_extra_of(const type *t);
+
 #endif

@@ -16,20 +16,25 @@ static const char *fresh_name(backward_pass *b, int v) {
 
 const char *gradient_name(backward_pass *b, int i) { return fresh_name(b, forward_arg(b, i)); }
 
-static void accumulate(backward_pass *b, int parameter, op header, const int *args, int arg_count) {
-  enum { MOST_ARGS = 4 };
+static void add_accumulator(backward_pass *b, int parameter) {
   gradient_sum *sum = &b->sums[parameter];
   const char *name = arena_format(b->m->store, "%s@sum%d", b->m->values[parameter].name, sum->count);
-  int all[MOST_ARGS + 1];
-  for (int k = 0; k < arg_count; k++) all[k] = args[k];
   op state = op_like(OP_STATE, &b->forward);
   declare_like(b->m->store, &state, value_op(b->m, parameter));
-  all[arg_count] = build_value(b->m, state, NULL, 0, name, value_type(b->m, parameter));
-  build_value(b->m, header, all, arg_count + 1, NULL, NULL);
   sum->accumulators =
       arena_grow(b->scratch, sum->accumulators, (size_t)sum->count, sizeof *sum->accumulators);
-  sum->accumulators[sum->count++] = all[arg_count];
-  b->after_accumulating(b->m, &b->forward, all[arg_count], parameter, b->layout);
+  sum->accumulators[sum->count++] = build_value(b->m, state, NULL, 0, name, value_type(b->m, parameter));
+}
+
+static void accumulate(backward_pass *b, int parameter, op header, const int *args, int arg_count, int part,
+                       int parts) {
+  enum { MOST_ARGS = 4 };
+  if (!part) add_accumulator(b, parameter);
+  int all[MOST_ARGS + 1];
+  for (int k = 0; k < arg_count; k++) all[k] = args[k];
+  all[arg_count] = b->sums[parameter].accumulators[b->sums[parameter].count - 1];
+  build_value(b->m, header, all, arg_count + 1, NULL, NULL);
+  if (part == parts - 1) b->after_accumulating(b->m, &b->forward, all[arg_count], parameter, b->layout);
 }
 
 static void add_to_sum(backward_pass *b, int v, int g) {
@@ -50,6 +55,11 @@ void give(backward_pass *b, int i, int g) {
   int v = forward_arg(b, i);
   if (is_parameter(b, v) || !type_same_shape(value_type(b->m, v), value_type(b->m, g)))
     give_op(b, i, op_like(OP_SUM_TO, &b->forward), VALUES(g));
+  else if (value_type(b->m, v)->dtype != value_type(b->m, g)->dtype)
+    give_op(b, i,
+            op_with(b->m, op_like(OP_CAST, &b->forward),
+                    attr_string("to", dtype_name(value_type(b->m, v)->dtype))),
+            VALUES(g));
   else if (b->sums[v].value == NO_VALUE && value_op(b->m, v)->stage != b->forward.stage &&
            !is_named_for(b, g, v))
     give_op(b, i, op_like(OP_STOP_GRADIENT, &b->forward),
@@ -58,18 +68,33 @@ void give(backward_pass *b, int i, int g) {
     add_to_sum(b, v, g);
 }
 
-void give_op(backward_pass *b, int i, op header, const int *args, int arg_count) {
+void give_part(backward_pass *b, int i, op header, const int *args, int arg_count, int part, int parts) {
   if (!wants_gradient(b, i)) return;
   int v = forward_arg(b, i);
   if (is_parameter(b, v) && (header.traits & TRAIT_ACCUMULATES)) {
-    accumulate(b, v, header, args, arg_count);
+    accumulate(b, v, header, args, arg_count, part, parts);
     return;
   }
   int g = build_value(b->m, header, args, arg_count, fresh_name(b, v), value_type(b->m, v));
   if (is_parameter(b, v))
-    accumulate(b, v, op_like(OP_SUM_TO, &b->forward), VALUES(g));
+    accumulate(b, v, op_like(OP_SUM_TO, &b->forward), VALUES(g), part, parts);
   else
     add_to_sum(b, v, g);
+}
+
+void give_op(backward_pass *b, int i, op header, const int *args, int arg_count) {
+  give_part(b, i, header, args, arg_count, 0, 1);
+}
+
+void give_results(backward_pass *b, int count, op header, const int *args, int arg_count) {
+  const char *names[3];
+  const type *types[3];
+  for (int i = 0; i < count; i++) {
+    names[i] = gradient_name(b, i);
+    types[i] = value_type(b->m, forward_arg(b, i));
+  }
+  int first = build_op(b->m, &(op_draft){header, args, arg_count, names, count, types});
+  for (int i = 0; i < count; i++) give(b, i, first + i);
 }
 
 static int pad_slice(backward_pass *b, int v, slice_gradient slice) {

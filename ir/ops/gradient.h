@@ -47,6 +47,10 @@ void give(backward_pass *b, int i, int g);
 /* Gives the result of a new op, which has the argument's type. An op that can, adds straight into a
  * parameter's accumulator. */
 void give_op(backward_pass *b, int i, op header, const int *args, int arg_count);
+/* The same for one of several ops whose results add up to the gradient. They share one accumulator. */
+void give_part(backward_pass *b, int i, op header, const int *args, int arg_count, int part, int parts);
+/* Gives each of `count` arguments, from the first on, one result of a new op. */
+void give_results(backward_pass *b, int count, op header, const int *args, int arg_count);
 /* Gives `g` as the gradient of the part of argument 0 that starts at `start` along `axis`. */
 void give_slice(backward_pass *b, int g, int axis, int64_t start);
 

@@ -32,8 +32,10 @@ static void shape_of_gather(shape_call *call) {
 
 static void gradient_of_gather(backward_pass *b, int dy) {
   op constant = op_with(b->m, backward_op(b, OP_CONSTANT), attr_int("value", 0));
-  int zeros = build_value(b->m, constant, NULL, 0, gradient_name(b, 0), forward_type(b, 0));
-  give_op(b, 0, backward_alike(b, OP_SCATTER_ADD), VALUES(zeros, forward_arg(b, 1), dy));
+  type sums = *forward_type(b, 0);
+  if (sums.dtype == DTYPE_BF16) sums.dtype = DTYPE_F32;
+  int zeros = build_value(b->m, constant, NULL, 0, gradient_name(b, 0), &sums);
+  give(b, 0, gradient_step(b, 0, backward_alike(b, OP_SCATTER_ADD), VALUES(zeros, forward_arg(b, 1), dy)));
 }
 
 DEFINE_OP(GATHER, "gather", 2, 2, 1, .attrs = ATTRS(LAST_AXIS), .infer = shape_of_gather,

@@ -15,8 +15,9 @@ static int emit_reshape(shard_site *s) {
   return build_value(s->out, header, s->args, 1, s->name, NULL);
 }
 
-DEFINE_OP(RESHAPE, "reshape", 1, 1, 1, .attrs = ATTRS(NEEDED("shape", ATTR_LIST)), .infer = shape_of_reshape,
-          .gradient = gradient_of_reshape, .sharding = {labels_of_reshape, emit_reshape, RULE_SIZED});
+DEFINE_OP(RESHAPE, "reshape", 1, 1, 1, .traits = TRAIT_MOVES, .attrs = ATTRS(NEEDED("shape", ATTR_LIST)),
+          .infer = shape_of_reshape, .gradient = gradient_of_reshape,
+          .sharding = {labels_of_reshape, emit_reshape, RULE_SIZED});
 
 static void shape_of_transpose(shape_call *call) {
   const type *x = operand(call, 0);
@@ -38,7 +39,7 @@ static int64_t labels_of_transpose(const shard_site *s, int tensor, int axis) {
   return tensor == THE_RESULT ? transpose_source_axis(s->op, axis) : axis;
 }
 
-DEFINE_OP(TRANSPOSE, "transpose", 1, 1, 1, .attrs = ATTRS(NEEDED("perm", ATTR_LIST)),
+DEFINE_OP(TRANSPOSE, "transpose", 1, 1, 1, .traits = TRAIT_MOVES, .attrs = ATTRS(NEEDED("perm", ATTR_LIST)),
           .infer = shape_of_transpose, .gradient = gradient_of_transpose,
           .sharding = {labels_of_transpose, NULL, RULE_PADDED});
 
@@ -58,7 +59,7 @@ static void gradient_of_slice(backward_pass *b, int dy) {
   give_slice(b, dy, op_axis(&b->forward, x), slice_start(&b->forward, x));
 }
 
-DEFINE_OP(SLICE, "slice", 1, 1, 1,
+DEFINE_OP(SLICE, "slice", 1, 1, 1, .traits = TRAIT_MOVES,
           .attrs = ATTRS(NEEDED("axis", ATTR_INT), NEEDED("start", ATTR_INT), NEEDED("end", ATTR_INT)),
           .infer = shape_of_slice, .gradient = gradient_of_slice,
           .sharding = {labels_but_its_axis, NULL, RULE_PADDED});
@@ -97,16 +98,16 @@ static void gradient_of_concat(backward_pass *b, int dy) {
   }
 }
 
-DEFINE_OP(CONCAT, "concat", 1, ANY_COUNT, 1, .traits = TRAIT_PROMOTES,
+DEFINE_OP(CONCAT, "concat", 1, ANY_COUNT, 1, .traits = TRAIT_MOVES | TRAIT_PROMOTES,
           .attrs = ATTRS(OPTIONAL("axis", ATTR_INT, 0)), .infer = shape_of_concat,
           .gradient = gradient_of_concat, .sharding = {labels_but_its_axis, NULL, RULE_PADDED});
 
-DEFINE_OP(STOP_GRADIENT, "stop_gradient", 1, 1, 1, .infer = shape_of_copy,
+DEFINE_OP(STOP_GRADIENT, "stop_gradient", 1, 1, 1, .traits = TRAIT_MOVES, .infer = shape_of_copy,
           .sharding = {labels_of_elementwise, NULL, RULE_PADDED});
 
 static void shape_of_broadcast(shape_call *call) { need_broadcast(call, operand(call, 0), call->given[0]); }
 
-DEFINE_OP(BROADCAST, "broadcast", 1, 1, 1, .traits = TRAIT_TYPED, .infer = shape_of_broadcast,
+DEFINE_OP(BROADCAST, "broadcast", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_TYPED, .infer = shape_of_broadcast,
           .gradient = gradient_of_add);
 
 static void shape_of_pad(shape_call *call) {
@@ -119,6 +120,6 @@ static void shape_of_pad(shape_call *call) {
     refuse(call, "%s, which does not fit in the result from that start", describe_operand(call, 0));
 }
 
-DEFINE_OP(PAD, "pad", 1, 1, 1, .traits = TRAIT_TYPED,
+DEFINE_OP(PAD, "pad", 1, 1, 1, .traits = TRAIT_MOVES | TRAIT_TYPED,
           .attrs = ATTRS(NEEDED("axis", ATTR_INT), NEEDED_IN("start", ATTR_INT, 0, 1e15)),
           .infer = shape_of_pad, .gradient = gradient_of_concat);

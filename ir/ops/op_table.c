@@ -27,3 +27,9 @@ const attr_spec *op_attr_spec(op_kind kind, const char *key) {
     if (strcasecmp(spec->key, key) == 0) return spec;
   return NULL;
 }
+
+bool op_rounds(op_kind kind) {
+  unsigned others = TRAIT_MOVES | TRAIT_OPTIMIZER | TRAIT_MADE_AT_USE | TRAIT_NAMED | TRAIT_SENDS |
+                    TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES;
+  return !(table[kind]->traits & others) && kind != OP_OPAQUE && kind != OP_CAST && kind != OP_OUTPUT;
+}

@@ -74,6 +74,14 @@ typedef struct factor {
 
 static factor flipped(factor f) { return (factor){f.value, !f.transposed}; }
 
+static bool has_whole_stack(const backward_pass *b, int i) {
+  const type *own = forward_type(b, i), *other = forward_type(b, 1 - i),
+             *y = value_type(b->m, b->forward.first_result);
+  bool whole = own->rank > 1 && other->rank > 1 && own->rank == y->rank;
+  for (int axis = 0; whole && axis < y->rank - 2; axis++) whole = own->dims[axis] == y->dims[axis];
+  return whole;
+}
+
 /* Gives argument i the product left * right, or its transpose where the argument was used transposed. */
 static void give_product(backward_pass *b, int i, factor left, factor right, bool transposed,
                          const type *matrix) {
@@ -81,6 +89,10 @@ static void give_product(backward_pass *b, int i, factor left, factor right, boo
   op header = backward_op(b, OP_MATMUL);
   if (first.transposed) header = op_with(b->m, header, attr_bool("transpose_a", true));
   if (second.transposed) header = op_with(b->m, header, attr_bool("transpose_b", true));
+  if (has_whole_stack(b, i)) {
+    give_op(b, i, header, VALUES(first.value, second.value));
+    return;
+  }
   int g = gradient_step(b, i, header, VALUES(first.value, second.value));
   if (forward_type(b, i)->rank == 1) {
     if (!type_same_shape(value_type(b->m, g), matrix))
@@ -145,3 +157,12 @@ static void shape_of_linear_grad_weight(shape_call *call) {
 
 DEFINE_OP(LINEAR_GRAD_WEIGHT, "linear_grad_weight", 2, 2, 1, .traits = TRAITS_OF_WEIGHT_GRAD,
           .infer = shape_of_linear_grad_weight);
+
+static void shape_of_round_once(shape_call *call) {
+  if (value_type(call->m, call->args[0])->dtype != DTYPE_F32 || !call->widened)
+    refuse(call, "%s, but it rounds f32 to bf16", describe_operand(call, 0));
+  need_type(call, 0, call->given[0]);
+}
+
+DEFINE_OP(ROUND_ONCE, "round_once", 1, 1, 1, .traits = TRAIT_ACCUMULATES | TRAIT_TYPED,
+          .infer = shape_of_round_once);

@@ -19,6 +19,9 @@ static void shape_of_sum(shape_call *call) {
 static void gradient_of_sum(backward_pass *b, int dy) {
   type kept = reduced_shape(&b->forward, forward_type(b, 0));
   if (type_count(&kept) != 1 || value_type(b->m, dy)->rank) dy = reshaped(b, 0, dy, &kept);
+  attr element = attr_string("to", dtype_name(kept.dtype));
+  if (value_type(b->m, dy)->dtype != kept.dtype)
+    dy = gradient_step(b, 0, op_with(b->m, backward_op(b, OP_CAST), element), VALUES(dy));
   give_op(b, 0, backward_op(b, OP_BROADCAST), VALUES(dy));
 }
 

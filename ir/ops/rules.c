@@ -105,3 +105,23 @@ const char *step_name(const shard_site *s, const char *step) {
 
 const attr_spec short_shard_attrs[] = {
     LINE_ATTRS, AXIS_ATTR("axis"), NEEDED_IN("size", ATTR_INT, 0, 1e15), {0}};
+
+int add_own_numbers(const shard_site *s, int64_t count) {
+  type all = {.dtype = DTYPE_I64, .rank = 1, .dims = {count}};
+  int numbers = build_value(s->out, op_like(OP_IOTA, s->op), NULL, 0, step_name(s, "numbers"), &all);
+  return add_redistribute(s->out, s->op, s->line, numbers, &all, SPREAD_WHOLE, 0,
+                          step_name(s, "own_numbers"));
+}
+
+op with_stream_of(const module *m, op header, const module *from, const op *drawing) {
+  return op_attr(drawing, "key")
+             ? header
+             : op_with(m, header, attr_string("key", from->values[drawing->first_result].name));
+}
+
+const type *need_ids(const shape_call *call, int i) {
+  const type *ids = operand(call, i);
+  if (dtype_is_float(ids->dtype) || ids->dtype == DTYPE_BOOL)
+    refuse(call, "%s, but must hold integers", describe_operand(call, i));
+  return ids;
+}

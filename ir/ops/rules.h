@@ -66,6 +66,7 @@ void shape_of_float_map(shape_call *call);
 void shape_of_reshape(shape_call *call);
 /* Checks a list of distinct axes of x, and returns them as bits. */
 unsigned need_axes(const shape_call *call, const attr *axes, const type *x);
+const type *need_ids(const shape_call *call, int i);
 void need_broadcast(const shape_call *call, const type *small, const type *large);
 op backward_op(const backward_pass *b, op_kind kind);
 /* With the forward op's attributes. */
@@ -84,6 +85,10 @@ bool is_last_axis(const shard_site *s, int tensor, int axis);
 int64_t labels_of_elementwise(const shard_site *s, int tensor, int axis);
 int64_t labels_but_its_axis(const shard_site *s, int tensor, int axis);
 const char *step_name(const shard_site *s, const char *step);
+/* This rank's shard of the i64 numbers from 0 up to `count`. */
+int add_own_numbers(const shard_site *s, int64_t count);
+/* With the `key` of the random stream that an op of `from` draws on. */
+op with_stream_of(const module *m, op header, const module *from, const op *drawing);
 extern const attr_spec short_shard_attrs[];
 
 #endif

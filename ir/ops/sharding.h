@@ -18,7 +18,7 @@ typedef struct shard_site {
   grid_line line;
   module *out;
   const int *args;  /* in `out`, as the label wants them */
-  int result;       /* its spread */
+  int result;       /* its spread, which `emit` may change */
   const char *name; /* for the local result */
   int64_t size;     /* of the divided axis, undivided */
 } shard_site;
@@ -29,6 +29,7 @@ enum {
   RULE_ADDITIVE = 1 << 2, /* of partial sums alone, it gives a partial sum */
   RULE_BIASED = 1 << 3,   /* its third argument is added once, after any sum over the ranks */
   RULE_SIZED = 1 << 4,    /* its attributes or its result depend on the size of every axis */
+  RULE_MASKS = 1 << 5,    /* it leaves its arguments' padding out of its sums */
 };
 
 const type *site_type(const shard_site *s, int tensor);

@@ -23,6 +23,10 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
   if (layout.cut_forward) layout.cut_forward = arena_format(a, "%s", layout.cut_forward);
   if (layout.cut_backward) layout.cut_backward = arena_format(a, "%s", layout.cut_backward);
+  dtype precision = layout.precision ? dtype_named(layout.precision, strlen(layout.precision)) : DTYPE_F32;
+  if (precision != DTYPE_F32 && precision != DTYPE_BF16)
+    fail(a->context, PS_ERROR_USAGE, "the precision is '%.100s', but must be f32 or bf16", layout.precision);
+  layout.precision = precision == DTYPE_BF16 ? "bf16" : NULL;
   if (layout.micro_batch_size < 0 || layout.sequence < 0)
     fail(a->context, PS_ERROR_USAGE, "a micro-batch's size and sequence length cannot be negative");
   if (layout.memory_limit < 0) fail(a->context, PS_ERROR_USAGE, "the memory limit cannot be negative");

@@ -91,6 +91,8 @@ struct ps_plan {
 /* Checks a caller's layout, which may be NULL, and fills in its defaults; but `chunks` may stay 0. */
 ps_layout layout_read(arena *a, const ps_layout *given);
 
+/* Of a layout that has been read. */
+static inline bool layout_is_bf16(const ps_layout *layout) { return layout->precision != NULL; }
 /* A plan with no stages or ranks yet, in a new arena below `parent`. */
 ps_plan *plan_new(arena *parent, plan_kind kind, const ps_layout *layout);
 void check_plan_size(ps_context *context, int stage_count, int micro_batches);

@@ -104,6 +104,7 @@ static void write_layout(writer *out, const ps_plan *plan) {
   write_format(out, " \"layout\": {\"pp\": %d, \"stages\": %d", plan->layout.pp, plan->stage_count);
   if (plan->layout.memory_limit) write_format(out, ", \"memory_limit\": %" PRId64, plan->layout.memory_limit);
   if (plan->layout.shard_optimizer) write_text(out, ", \"shard_optimizer\": true");
+  if (layout_is_bf16(&plan->layout)) write_text(out, ", \"precision\": \"bf16\"");
   if (plan->layout.recompute) write_text(out, ", \"recompute\": true");
   if (plan->kind == PLAN_OF_RANKS) write_text(out, ", \"per_rank\": true");
   write_text(out, "},\n");

@@ -30,7 +30,7 @@ static int *find_counted(arena *a, const module *m, const op *minimize) {
   for (int v = m->value_count - 1; v >= 0; v--) {
     if (term[v] < 0) continue;
     const op *o = value_op(m, v);
-    if (o->kind == OP_PARAM || o->kind == OP_DROPOUT)
+    if (o->kind == OP_PARAM || op_draws(o))
       fail_at(a->context, op_location(m, minimize),
               "minimize: the count %%%s depends on %s, but with several terms a count may depend only on "
               "inputs; give what it needs as an input",
@@ -114,6 +114,7 @@ module *evaluation_program(arena *store, const module *m) {
   int *map = arena_ints(store, (size_t)m->value_count, NO_VALUE);
   for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
     op header = o->kind == OP_DROPOUT ? op_like(OP_STOP_GRADIENT, o) : *o;
+    if (op_draws(&header)) header = op_with(out, header, attr_int("dropout", 0));
     header.first_arg = o->first_arg;
     header.arg_count = o->arg_count;
     header.first_result = o->first_result;

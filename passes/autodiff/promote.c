@@ -18,7 +18,7 @@ static bool needs_casts(const module *m, const op *o) {
 
 bool needs_promotion(const module *m) {
   for (int i = 0; i < m->op_count; i++)
-    if (needs_casts(m, &m->ops[i]) || op_info_of(m->ops[i].kind)->decompose) return true;
+    if (needs_casts(m, &m->ops[i]) || is_spelled_early(op_info_of(m->ops[i].kind))) return true;
   return false;
 }
 
@@ -34,7 +34,7 @@ static void copy_with_casts(arena *scratch, module *out, const module *m, const 
   map[o->first_result] = build_value(out, *o, args, o->arg_count, result->name, result->type);
 }
 
-static void copy_decomposed(arena *scratch, module *out, const module *m, const op *o, int *map) {
+void copy_decomposed(arena *scratch, module *out, const module *m, const op *o, int *map) {
   int *args = arena_ints(scratch, (size_t)o->arg_count, NO_VALUE);
   const char **names = arena_alloc(scratch, o->result_count, sizeof *names);
   for (int k = 0; k < o->arg_count; k++) args[k] = map[op_args(m, o)[k]];
@@ -47,7 +47,7 @@ module *promote(arena *store, const module *m) {
   arena *scratch = arena_new(store);
   int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
   for (int i = 0; i < m->op_count; i++) {
-    if (op_info_of(m->ops[i].kind)->decompose)
+    if (is_spelled_early(op_info_of(m->ops[i].kind)))
       copy_decomposed(scratch, out, m, &m->ops[i], map);
     else if (needs_casts(m, &m->ops[i]))
       copy_with_casts(scratch, out, m, &m->ops[i], map);

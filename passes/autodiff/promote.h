@@ -8,4 +8,7 @@
 module *promote(arena *store, const module *m);
 bool needs_promotion(const module *m);
 
+/* Appends the ops that spell `o`. `map` is as for module_copy_op. */
+void copy_decomposed(arena *scratch, module *out, const module *m, const op *o, int *map);
+
 #endif

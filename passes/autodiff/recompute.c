@@ -29,7 +29,7 @@ static bool *find_remade_ops(arena *a, const module *m, const bool *stages) {
 static void remake(module *out, const module *m, const op *o, int *map) {
   op header = *o;
   header.role = ROLE_BACKWARD;
-  if (op_attr_spec(o->kind, "key") && !op_attr(o, "key")) /* its random stream is named after its result */
+  if (op_draws(o) && !op_attr(o, "key")) /* its random stream is named after its result */
     op_set_attr(out->store, &header, attr_string("key", m->values[o->first_result].name));
   module_copy_op(out, m, &header, map);
   for (int v = o->first_result; v < o->first_result + o->result_count; v++)

@@ -9,6 +9,7 @@
 #include "passes/autodiff/recompute.h"
 #include "passes/compile/prove.h"
 #include "passes/mesh/lower_redistributes.h"
+#include "passes/precision/working_copies.h"
 #include "passes/split/messages.h"
 #include "passes/split/roles.h"
 #include "passes/split/split.h"
@@ -64,6 +65,7 @@ void compile_stages(ps_plan *plan, module *m, const bool *recomputes) {
   m = module_replace(m, differentiate(store, m, &plan->layout));
   if (memchr(recomputes, true, (size_t)plan->stage_count))
     m = module_replace(m, recompute(store, m, recomputes));
+  m = add_working_copies(store, m);
   if (layout_grid_size(&plan->layout) > 1) m = module_replace(m, lower_redistributes(store, m));
   module **ranks = insert_messages(store, m, plan);
   module_release(m);

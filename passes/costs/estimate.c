@@ -43,6 +43,8 @@ static op_costs estimate_op(const module *m, const op *o, const bool *flows) {
     double *part = value_op(m, v)->kind == OP_PARAM ? &costs.backward_w : &costs.backward_b;
     if (flows[v]) *part = (is_product ? *part : 0) + costs.forward;
   }
+  if (op_info_of(o->kind)->decompose && is_product)
+    costs.backward_b += costs.forward; /* a head's logits again */
   return costs;
 }
 

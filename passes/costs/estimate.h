@@ -11,6 +11,11 @@ typedef struct op_costs {
   double reduce_grad; /* likewise, with replicas */
 } op_costs;
 
+static inline void add_op_costs(op_costs *sum, op_costs t) {
+  *sum = (op_costs){sum->forward + t.forward, sum->backward_b + t.backward_b, sum->backward_w + t.backward_w,
+                    sum->opt + t.opt, sum->reduce_grad + t.reduce_grad};
+}
+
 typedef struct link_costs {
   double latency, bytes_per_microsecond;
 } link_costs;

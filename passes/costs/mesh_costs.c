@@ -10,11 +10,14 @@ static double corrected(double estimate, double measured_whole, double estimated
   return estimated_whole > 0 ? estimate * measured_whole / estimated_whole : estimate;
 }
 
-void apply_undivided_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
-                             const module *undivided, const char *path) {
-  const op_costs *estimated = estimate_ops(scratch, undivided);
-  op_costs *measured = arena_copy(scratch, estimated, (size_t)undivided->op_count, sizeof *measured);
-  read_profile(scratch, path, undivided, measured, link);
+void apply_source_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
+                          const program_origin *from, const char *path) {
+  const op_costs *parts = estimate_ops(scratch, from->undivided);
+  op_costs *estimated = arena_alloc(scratch, (size_t)from->source->op_count, sizeof *estimated);
+  for (int i = 0; i < from->undivided->op_count; i++)
+    add_op_costs(&estimated[from->undivided->ops[i].origin], parts[i]);
+  op_costs *measured = arena_copy(scratch, estimated, (size_t)from->source->op_count, sizeof *measured);
+  read_profile(scratch, path, from->source, measured, link);
   for (int i = 0; i < m->op_count; i++) {
     int origin = m->ops[i].origin;
     op_costs *t = &times[i];

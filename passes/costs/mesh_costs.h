@@ -4,11 +4,16 @@
 
 #include "passes/costs/estimate.h"
 
-/* Reads a profile of the undivided program, and corrects the estimate for each op of the divided one by the
- * factor by which that for its origin was out. */
-void apply_undivided_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
-                             const module *undivided, const char *path);
+/* What a program was made from. */
+typedef struct program_origin {
+  const module *source;
+  const module *undivided; /* as one process would run it; needed only with a profile */
+} program_origin;
 
+/* Reads a profile of the source, and corrects the estimate for each op of `m` by the factor by which that for
+ * its origin was out. */
+void apply_source_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
+                          const program_origin *from, const char *path);
 /* Times each `redistribute` as its collectives, and with replicas, each trained parameter's reduction. */
 void add_collective_times(const module *m, op_costs *times, link_costs link, const ps_layout *layout);
 

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "ir/mesh_ops.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/costs/hints.h"
 #include "passes/costs/mesh_costs.h"
 #include "passes/costs/profile_file.h"
+#include "passes/precision/working_copies.h"
 
 static double bytes_of(const module *m, int v) { return (double)type_bytes(value_type(m, v)); }
 
@@ -36,13 +38,12 @@ static double *find_crossing(arena *a, arena *scratch, const module *m) {
   return crossing;
 }
 
-op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout) {
+op_loads find_loads(arena *a, const module *m, const program_origin *from, const ps_layout *layout) {
   arena *scratch = arena_new(a);
   op_loads loads = {.m = m, .times = estimate_ops(a, m), .link = estimate_link()};
-  if (layout->costs && undivided)
-    apply_undivided_profile(scratch, m, loads.times, &loads.link, undivided, layout->costs);
-  if (layout->costs && !undivided) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
-  if (layout->dp > 1 || undivided) add_collective_times(m, loads.times, loads.link, layout);
+  if (layout->costs && from) apply_source_profile(scratch, m, loads.times, &loads.link, from, layout->costs);
+  if (layout->costs && !from) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
+  if (layout_grid_size(layout) > 1) add_collective_times(m, loads.times, loads.link, layout);
   loads.crossing = find_crossing(a, scratch, m);
   const int *bearers = find_bearers(scratch, m);
   for (int i = 0; i < m->op_count; i++) {
@@ -66,7 +67,7 @@ void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout) {
     numbered->ops[i].origin = i;
     numbered->ops[i].stage = 0;
   }
-  const module *m = differentiate(scratch, numbered, layout);
+  const module *m = add_working_copies(scratch, differentiate(scratch, numbered, layout));
   bool *saved = arena_alloc(scratch, (size_t)m->value_count, sizeof *saved);
   bool *held = arena_alloc(scratch, (size_t)m->value_count, sizeof *held);
   loads->memory = arena_alloc(a, (size_t)loads->m->op_count, sizeof *loads->memory);
@@ -111,10 +112,7 @@ stage_costs *sum_stage_costs(arena *a, const op_loads *loads, const int *cuts, c
     op_costs time = {0};
     op_memory memory = {0};
     for (int i = cuts[s]; i < cuts[s + 1]; i++) {
-      const op_costs *t = &loads->times[i];
-      time =
-          (op_costs){time.forward + t->forward, time.backward_b + t->backward_b,
-                     time.backward_w + t->backward_w, time.opt + t->opt, time.reduce_grad + t->reduce_grad};
+      add_op_costs(&time, loads->times[i]);
       const op_memory *used = loads->memory ? &loads->memory[i] : &(op_memory){0};
       memory = (op_memory){memory.fixed + used->fixed, memory.saved + used->saved, memory.held + used->held};
     }

@@ -2,7 +2,7 @@
 #ifndef PASSES_COSTS_OP_LOADS_H
 #define PASSES_COSTS_OP_LOADS_H
 
-#include "passes/costs/estimate.h"
+#include "passes/costs/mesh_costs.h"
 
 typedef struct op_memory {
   double fixed; /* parameters, accumulators and optimizer state */
@@ -19,9 +19,8 @@ typedef struct op_loads {
   link_costs link;
 } op_loads;
 
-/* From the profile in layout->costs, or else from shapes. `undivided` is the program that `m` is one
- * process's part of, or NULL. */
-op_loads find_loads(arena *a, const module *m, const module *undivided, const ps_layout *layout);
+/* From the profile in layout->costs, or else from shapes. `from` is NULL where `m` is the source itself. */
+op_loads find_loads(arena *a, const module *m, const program_origin *from, const ps_layout *layout);
 /* This differentiates the program, to see what the backward pass keeps. */
 void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout);
 

@@ -15,6 +15,8 @@
 #include "passes/mesh/spread_experts.h"
 #include "passes/order/schedule.h"
 #include "passes/planner/planner.h"
+#include "passes/precision/heads.h"
+#include "passes/precision/precision.h"
 
 static bool belongs_to_one_rank(const op *o) {
   unsigned traits = TRAIT_SENDS | TRAIT_RECEIVES | TRAIT_KEEPS | TRAIT_TAKES | TRAIT_GRADIENT |
@@ -60,14 +62,28 @@ static void check_source(arena *a, const module *m) {
   }
 }
 
+/* `made` is NULL where a pass had nothing to do. */
+static const module *take_over(const module *source, const module *m, module *made) {
+  if (made && m != source) module_release((module *)m);
+  return made ? made : m;
+}
+
+/* What one process of the mesh runs, before it is cut. That may be the program itself. */
+static const module *prepare_program(arena *store, const module *program, const ps_layout *layout) {
+  const module *m = needs_promotion(program) ? promote(store, program) : program;
+  if (needs_sharding(program, layout)) m = take_over(program, m, shard(store, m, layout));
+  if (layout->dp > 1 && has_experts(program)) m = take_over(program, m, spread_experts(store, m, layout));
+  if (needs_mixed_precision(m, layout)) m = take_over(program, m, mix_precision(store, m, layout));
+  return take_over(program, m, fuse_heads(store, m));
+}
+
 ps_plan *compile_checked(arena *scratch, const module *program, const ps_layout *given) {
-  ps_layout layout = layout_read_with_file(scratch, given);
+  ps_layout layout = layout_read_with_file(scratch, given), alone = layout;
+  alone.dp = alone.tp = 1;
   arena *store = arena_new(scratch);
-  bool shards = needs_sharding(program, &layout), spreads = layout.dp > 1 && has_experts(program);
-  module *m = shards || spreads || needs_promotion(program) ? promote(store, program) : NULL;
-  if (shards) m = module_replace(m, shard(store, m, &layout));
-  if (spreads) m = module_replace(m, spread_experts(store, m, &layout));
-  ps_plan *plan = plan_program(scratch, m ? m : program, shards || spreads ? program : NULL, &layout);
+  const module *m = prepare_program(store, program, &layout);
+  program_origin from = {program, layout.costs ? prepare_program(store, program, &alone) : NULL};
+  ps_plan *plan = plan_program(scratch, m, m == program ? NULL : &from, &layout);
   arena_adopt(plan->arena, store);
   plan->source_module = program;
   require_memory_limit(plan);

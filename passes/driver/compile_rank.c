@@ -125,9 +125,9 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
     fail(parent->context, PS_ERROR_USAGE, "there is no stage %d with --pp %d; stages count from 0", rank,
          plan->layout.pp);
   if (!m->op_count) fail_at(parent->context, (location){.source = m->source}, "the program is empty");
-  if (plan->layout.recompute || plan->layout.costs)
+  if (plan->layout.recompute || plan->layout.costs || layout_is_bf16(&plan->layout))
     fail(parent->context, PS_ERROR_USAGE,
-         "--recompute and --costs are for whole programs; leave them out with --stage");
+         "--recompute, --precision and --costs are for whole programs; leave them out with --stage");
   const op *minimize = find_minimize(m);
   if (minimize)
     notify(parent->context, PS_WARNING, op_location(m, minimize),
@@ -148,9 +148,10 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
 ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
   ps_layout given = layout_read_with_file(parent, layout);
   ps_plan *plan = plan_new(parent, is_paddle(m) ? PLAN_OF_RANKS : PLAN_OF_PROGRAM, &given);
-  if (plan->layout.recompute || plan->layout.costs || plan->layout.dp * plan->layout.tp > 1)
+  if (plan->layout.recompute || plan->layout.costs || layout_is_bf16(&plan->layout) ||
+      plan->layout.dp * plan->layout.tp > 1)
     fail(parent->context, PS_ERROR_USAGE,
-         "--recompute, --costs, --dp and --tp are for programs that pipesplit differentiates");
+         "--recompute, --precision, --costs, --dp and --tp are for programs that pipesplit differentiates");
   if (is_paddle_json(m))
     fail_at(parent->context, (location){.source = m->source},
             "to cut a whole Paddle program, give its text: str(program)");

@@ -12,6 +12,7 @@
 #include "passes/mesh/spread_experts.h"
 #include "passes/order/schedule.h"
 #include "passes/planner/partition.h"
+#include "passes/precision/precision.h"
 #include "passes/split/roles.h"
 #include "pipesplit/passes.h"
 
@@ -40,6 +41,11 @@ static module *run_spread_experts(arena *store, const module *m, const ps_layout
   return layout->dp > 1 ? spread_experts(store, m, layout) : copy_module(store, m);
 }
 
+static module *run_precision(arena *store, const module *m, const ps_layout *layout) {
+  require_forward_program(store, m);
+  return mix_precision(store, m, layout);
+}
+
 static module *run_lower_redistributes(arena *store, const module *m, const ps_layout *layout) {
   (void)layout;
   return lower_redistributes(store, m);
@@ -57,6 +63,7 @@ static const struct named_pass {
     {"promote", run_promote},
     {"shard", run_shard},
     {"spread-experts", run_spread_experts},
+    {"precision", run_precision},
     {"partition", run_partition},
     {"differentiate", run_differentiate},
     {"lower-reshards", run_lower_redistributes},

@@ -21,6 +21,7 @@ static const struct layout_field {
     {"objective", TEXT, offsetof(ps_layout, objective)},
     {"costs", TEXT, offsetof(ps_layout, costs)},
     {"split_backward", SWITCH, offsetof(ps_layout, split_backward)},
+    {"precision", TEXT, offsetof(ps_layout, precision)},
     {"recompute", SWITCH, offsetof(ps_layout, recompute)},
     {"enable_send_recv_overlap", SWITCH, offsetof(ps_layout, overlap_messages)},
     {"cut_forward", TEXT, offsetof(ps_layout, cut_forward)},

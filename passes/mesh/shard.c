@@ -179,6 +179,7 @@ static int local_argument(const sharder *s, const shard_site *site, int k, int64
   int v = op_args(s->m, site->op)[k], spread = labelled_axis(site, k, label, SPREAD_FANNED);
   int local = form_of(s, site->op, v, spread);
   if (site->result != SPREAD_PARTIAL || !is_padded(s, v, spread) ||
+      (op_info_of(site->op->kind)->sharding.traits & RULE_MASKS) ||
       (is_parameter(s, v) && site->op->arg_count > 1))
     return local;
   local = add_packing(s, site->op, OP_PACK_SHARD, v, local, spread);

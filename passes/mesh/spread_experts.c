@@ -105,7 +105,7 @@ static void run_away(const spreader *s, const op *o) {
 }
 
 static void run_at_home(const spreader *s, const op *o) {
-  bool common = o->kind != OP_INPUT && o->kind != OP_DROPOUT && o->kind != OP_OPAQUE;
+  bool common = o->kind != OP_INPUT && !op_draws(o) && o->kind != OP_OPAQUE;
   for (int k = 0; k < o->arg_count; k++) {
     int v = op_args(s->m, o)[k];
     if (s->values[v].is_expert && o->kind == OP_REDISTRIBUTE)

@@ -48,13 +48,13 @@ static void note_named_choice(const planner *p, const choice *c, ps_plan *plan) 
          time, bound > 0 ? 100 * fmax(0, time / bound - 1) : 0, bound);
 }
 
-ps_plan *plan_program(arena *parent, const module *program, const module *undivided,
+ps_plan *plan_program(arena *parent, const module *program, const program_origin *from,
                       const ps_layout *layout) {
   planner p = {.arena = arena_new(parent), .program = program, .layout = *layout};
   p.marked_stages = count_marked_stages(program);
   list_placements(&p);
   arena *loads = arena_new(p.arena);
-  p.loads = find_loads(loads, program, undivided, layout);
+  p.loads = find_loads(loads, program, from, layout);
   choice chosen = layout->memory_limit ? choose_within_limit(&p) : choose_without_limit(&p);
   arena_free(loads);
   note_chosen_cuts(p.arena, program, chosen.cuts, chosen.placed->stage_count);

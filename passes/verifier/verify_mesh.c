@@ -89,7 +89,7 @@ static void check_use_of_states(const mesh_check *c, const sub_program *program,
     int stage = name ? name_map_get(&c->summed, name) : -1;
     if (stage >= 0 && (stage != program->stage || job_is_message(program->type)))
       refute_op(c, program, o, arena_format(c->scratch, "uses %s, whose sum may be under way", name));
-    bool adds = op_accumulates(o) && k == o->arg_count - 1;
+    bool adds = op_accumulates(o) && o->kind != OP_ROUND_ONCE && k == o->arg_count - 1;
     if (adds && stage < 0 && declared_spread(value_op(m, v), AXIS_DP) < 0)
       refute_op(c, program, o, arena_format(c->scratch, "adds to %s, which no reduce_grad sums", name));
   }

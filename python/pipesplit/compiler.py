@@ -171,6 +171,7 @@ def split(
     tp: int = 1,
     shard_optimizer: bool = False,
     recompute: bool = False,
+    precision: str = "f32",
     stage: int | None = None,
     **more: Any,
 ) -> Plan:
@@ -193,6 +194,7 @@ def split(
         tp=tp,
         shard_optimizer=shard_optimizer,
         recompute=recompute,
+        precision=precision,
         **more,
     ) as layout:
         if stage is None:

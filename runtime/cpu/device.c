@@ -13,42 +13,21 @@
 
 #include "ir/base/memory_map.h"
 #include "runtime/cpu/blas.h"
+#include "runtime/cpu/instruction_sets.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/pool.h"
 
 enum { MAX_THREADS = 1024, HUGE_PAGE = 2 << 20 };
-
-const vector_routines *cpu_routines_named(const char *name) {
-  if (strcasecmp(name, "portable") == 0) return &portable_routines;
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
-  if (strcasecmp(name, "avx2") == 0) return &avx2_routines;
-  if (strcasecmp(name, "avx512") == 0 && __builtin_cpu_supports("avx512f")) return &avx512_routines;
-#endif
-  return NULL;
-}
-
-static const char *choose_instruction_set(ps_context *context) {
-  const char *best = cpu_routines_named("avx512") ? "avx512"
-                     : cpu_routines_named("avx2") ? "avx2"
-                                                  : "portable";
-  const char *wanted = getenv("PIPESPLIT_CPU");
-  if (!wanted || !wanted[0]) return best;
-  if (!cpu_routines_named(wanted))
-    fail(context, PS_ERROR_INPUT,
-         "PIPESPLIT_CPU is \"%.100s\", which this processor cannot run; the choices are portable, avx2 and "
-         "avx512, and its best is %s",
-         wanted, best);
-  return wanted;
-}
 
 static device *open_cpu(arena *a, __attribute__((unused)) int ordinal, int threads) {
   if (threads > MAX_THREADS)
     fail(a->context, PS_ERROR_INPUT, "a rank may have at most %d threads, not %d", MAX_THREADS, threads);
   cpu_device *d = arena_alloc(a, 1, sizeof *d);
   d->base = (device){.table = &cpu_device_table, .arena = a};
-  d->routines = cpu_routines_named(choose_instruction_set(a->context));
-  d->base.kind = arena_format(a, "cpu %s, pipesplit %s", d->routines->name, PIPESPLIT_VERSION);
+  const instruction_set *chosen = choose_instruction_set(a->context);
+  d->routines = chosen->routines;
+  d->words = chosen->words;
+  d->base.kind = arena_format(a, "cpu %s, pipesplit %s", chosen->name, PIPESPLIT_VERSION);
   if (d->routines == &portable_routines) {
     d->blas = blas_open(a);
     d->base.kind = arena_format(a, "%s, %s", d->base.kind, blas_description(d->blas));

@@ -3,7 +3,7 @@
 #ifndef RUNTIME_CPU_DEVICE_H
 #define RUNTIME_CPU_DEVICE_H
 
-#include "runtime/cpu/routines.h"
+#include "runtime/cpu/word_routines.h"
 #include "runtime/device/device.h"
 
 extern const device_table cpu_device_table;
@@ -11,6 +11,7 @@ extern const device_table cpu_device_table;
 typedef struct cpu_device {
   device base;
   const vector_routines *routines;
+  const word_routines *words;
   const struct blas *blas; /* NULL where the routines' own products are faster */
   struct pool *pool;
   int threads;
@@ -62,6 +63,14 @@ static inline int64_t piece_end(pieces p, int64_t item) { return smaller((item +
 static inline int64_t piece_size(pieces p, int64_t item) { return piece_end(p, item) - piece_start(p, item); }
 
 static inline float *floats(const work *w, int buffer) { return w->data[buffer]; }
+static inline reals reals_in(const kernel_call *call, int buffer, int64_t at) {
+  return reals_from((reals){call->data[buffer], call->halves >> buffer & 1}, at);
+}
+static inline reals reals_at(const work *w, int buffer, int64_t at) { return reals_in(w->call, buffer, at); }
+static inline size_t bytes_in(reals r, int64_t count) { return (size_t)count * (r.is_half ? 2 : 4); }
+static inline void copy_reals(const work *w, reals to, reals from, int64_t count) {
+  w->routines->map(MAP_COPY, to, (map_argument){from, false}, (map_argument){from, false}, count);
+}
 static inline int64_t last_dim(const type *t) { return t->dims[t->rank - 1]; }
 static inline int64_t row_count(const type *t) { return type_extent(t, 0, t->rank - 1); }
 

@@ -18,7 +18,7 @@ typedef struct routing_settings {
 static void choose_item(const work *w, int64_t item) {
   const routing_settings *s = w->settings;
   for (int64_t token = piece_start(s->work, item); token < piece_end(s->work, item); token++)
-    choose_experts(floats(w, 0) + token * s->g.experts, s->g.experts,
+    choose_experts(reals_at(w, 0, token * s->g.experts), s->g.experts,
                    (int64_t *)w->data[2] + token * s->g.choices, s->g.choices);
 }
 
@@ -26,14 +26,13 @@ static void choose_item(const work *w, int64_t item) {
 static bool run_route(const void *settings, const kernel_call *call) {
   const routing_settings *s = settings;
   cpu_for_each(call, s, choose_item, piece_count(s->work));
-  const float *scores = call->data[0];
-  float *gates = call->data[1];
+  reals scores = reals_in(call, 0, 0), gates = reals_in(call, 1, 0);
   int64_t *slots = call->data[2], *seated = memset(cpu_shared(call), 0, s->g.experts * sizeof *seated);
   for (int64_t choice = 0; choice < s->g.choices; choice++)
     for (int64_t token = 0; token < s->g.tokens; token++) {
       int64_t at = token * s->g.choices + choice, expert = slots[at];
       bool has_room = seated[expert] < s->g.capacity;
-      gates[at] = has_room ? scores[token * s->g.experts + expert] : 0;
+      set_real(gates, at, has_room ? real_at(scores, token * s->g.experts + expert) : 0);
       slots[at] = has_room ? expert * s->g.capacity + seated[expert]++ : -1;
     }
   return true;
@@ -51,15 +50,15 @@ static int64_t slot_at(const work *w, int64_t at) { return ((const int64_t *)w->
 /* Adds row `from` of argument 0 to row `to` of the result, times the gate at `at` if there are gates. */
 static void add_row(const work *w, int64_t to, int64_t from, int64_t at) {
   const routing_settings *s = w->settings;
-  float gate = s->result == 3 ? floats(w, 2)[at] : 1, *restrict sum = floats(w, s->result) + to * s->g.width;
-  const float *restrict row = floats(w, 0) + from * s->g.width;
-  for (int64_t i = 0; i < s->g.width; i++) sum[i] += gate * row[i];
+  float gate = s->result == 3 ? real_at(reals_at(w, 2, 0), at) : 1;
+  w->routines->add_scaled(reals_at(w, s->result, to * s->g.width), reals_at(w, 0, from * s->g.width), gate,
+                          s->g.width);
 }
 
 static void clear_piece(const work *w, int64_t item, int64_t width) {
   const routing_settings *s = w->settings;
-  memset(floats(w, s->result) + piece_start(s->work, item) * width, 0,
-         piece_size(s->work, item) * width * sizeof(float));
+  reals piece = reals_at(w, s->result, piece_start(s->work, item) * width);
+  memset(piece.data, 0, bytes_in(piece, piece_size(s->work, item) * width));
 }
 
 /* An item owns a range of slots, so that one which is named twice gets its additions in order. */
@@ -75,13 +74,13 @@ static void add_dot(const work *w, int64_t token, int64_t slot, int64_t at) {
   int64_t width = ((const routing_settings *)w->settings)->g.width;
   double sum = 0;
   for (int64_t i = 0; i < width; i++)
-    sum += (double)floats(w, 0)[slot * width + i] * floats(w, 2)[token * width + i];
-  floats(w, 3)[at] = (float)sum;
+    sum += (double)real_at(reals_at(w, 0, slot * width), i) * real_at(reals_at(w, 2, token * width), i);
+  set_real(reals_at(w, 3, 0), at, (float)sum);
 }
 
 static void add_score(const work *w, int64_t token, int64_t slot, int64_t at) {
   const routing_geometry *g = &((const routing_settings *)w->settings)->g;
-  floats(w, 2)[token * g->experts + slot / g->capacity] += floats(w, 0)[at];
+  w->routines->add_scaled(reals_at(w, 2, token * g->experts + slot / g->capacity), reals_at(w, 0, at), 1, 1);
 }
 
 /* For the ops whose result has a row of `width` for each token. */

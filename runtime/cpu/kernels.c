@@ -4,9 +4,10 @@
 
 /* What a kernel asks of element types, beyond what the op's shape rule has checked. */
 typedef enum type_rule {
-  FIRST_IS_F32, /* the first argument; the shape rule ties the other floats to it */
-  ALL_F32,
-  COMPUTABLE, /* all are f32, bool or integers */
+  FIRST_IS_REAL, /* the first argument; the shape rule ties the other floats to it */
+  ALL_REAL,      /* f32 or bf16 */
+  ONLY_F32,      /* the first argument */
+  COMPUTABLE,    /* all are f32, bf16, bool or integers */
   SAME_COMPUTABLE,
   SAME, /* it only moves elements */
   ANY,
@@ -17,22 +18,22 @@ static const struct {
   type_rule types;
 } kernels[OP_KIND_COUNT] = {
     [OP_CONSTANT] = {cpu_constant, COMPUTABLE},
-    [OP_LINEAR] = {cpu_linear, ALL_F32},
-    [OP_MATMUL] = {cpu_matmul, ALL_F32},
+    [OP_LINEAR] = {cpu_linear, ALL_REAL},
+    [OP_MATMUL] = {cpu_matmul, ALL_REAL},
     [OP_ADD] = {cpu_binary, SAME_COMPUTABLE},
     [OP_SUB] = {cpu_binary, SAME_COMPUTABLE},
     [OP_MUL] = {cpu_binary, SAME_COMPUTABLE},
-    [OP_DIV] = {cpu_binary, ALL_F32},
-    [OP_SCALE] = {cpu_scale, ALL_F32},
-    [OP_RELU] = {cpu_activation, ALL_F32},
-    [OP_SILU] = {cpu_activation, ALL_F32},
-    [OP_TANH] = {cpu_activation, ALL_F32},
-    [OP_GELU] = {cpu_activation, ALL_F32},
-    [OP_SOFTMAX] = {cpu_softmax, ALL_F32},
-    [OP_LAYER_NORM] = {cpu_norm, ALL_F32},
-    [OP_RMS_NORM] = {cpu_norm, ALL_F32},
-    [OP_EMBEDDING] = {cpu_embedding, FIRST_IS_F32},
-    [OP_ATTENTION] = {cpu_attention, ALL_F32},
+    [OP_DIV] = {cpu_binary, ALL_REAL},
+    [OP_SCALE] = {cpu_scale, ALL_REAL},
+    [OP_RELU] = {cpu_activation, ALL_REAL},
+    [OP_SILU] = {cpu_activation, ALL_REAL},
+    [OP_TANH] = {cpu_activation, ALL_REAL},
+    [OP_GELU] = {cpu_activation, ALL_REAL},
+    [OP_SOFTMAX] = {cpu_softmax, ALL_REAL},
+    [OP_LAYER_NORM] = {cpu_norm, ALL_REAL},
+    [OP_RMS_NORM] = {cpu_norm, ALL_REAL},
+    [OP_EMBEDDING] = {cpu_embedding, FIRST_IS_REAL},
+    [OP_ATTENTION] = {cpu_attention, FIRST_IS_REAL},
     [OP_RESHAPE] = {cpu_copy, SAME},
     [OP_RESHARD] = {cpu_copy, SAME},
     [OP_DIST_RESHAPE] = {cpu_copy, SAME},
@@ -40,41 +41,48 @@ static const struct {
     [OP_SLICE] = {cpu_slice, SAME},
     [OP_CONCAT] = {cpu_concat, SAME},
     [OP_SUM] = {cpu_sum, COMPUTABLE},
-    [OP_MEAN] = {cpu_sum, ALL_F32},
+    [OP_MEAN] = {cpu_sum, ALL_REAL},
     [OP_CAST] = {cpu_cast, COMPUTABLE},
     [OP_STOP_GRADIENT] = {cpu_copy, SAME},
-    [OP_DROPOUT] = {cpu_dropout, ALL_F32},
-    [OP_CROSS_ENTROPY] = {cpu_cross_entropy, FIRST_IS_F32},
-    [OP_ROUTE] = {cpu_route, FIRST_IS_F32},
-    [OP_DISPATCH] = {cpu_by_slots, FIRST_IS_F32},
-    [OP_COMBINE] = {cpu_by_slots, FIRST_IS_F32},
-    [OP_ROUTE_GRAD] = {cpu_by_slots, FIRST_IS_F32},
-    [OP_COMBINE_GRAD_GATES] = {cpu_by_slots, FIRST_IS_F32},
+    [OP_DROPOUT] = {cpu_dropout, ALL_REAL},
+    [OP_CROSS_ENTROPY] = {cpu_cross_entropy, FIRST_IS_REAL},
+    [OP_ROUTE] = {cpu_route, FIRST_IS_REAL},
+    [OP_DISPATCH] = {cpu_by_slots, FIRST_IS_REAL},
+    [OP_COMBINE] = {cpu_by_slots, FIRST_IS_REAL},
+    [OP_ROUTE_GRAD] = {cpu_by_slots, FIRST_IS_REAL},
+    [OP_COMBINE_GRAD_GATES] = {cpu_by_slots, FIRST_IS_REAL},
 
     [OP_BROADCAST] = {cpu_broadcast, SAME},
-    [OP_SUM_TO] = {cpu_sum, ALL_F32},
+    [OP_SUM_TO] = {cpu_sum, ALL_REAL},
     [OP_PAD] = {cpu_pad, SAME},
-    [OP_LINEAR_GRAD] = {cpu_linear_grad, ALL_F32},
-    [OP_LINEAR_GRAD_WEIGHT] = {cpu_linear_grad_weight, ALL_F32},
-    [OP_RELU_GRAD] = {cpu_activation, ALL_F32},
-    [OP_SILU_GRAD] = {cpu_activation, ALL_F32},
-    [OP_TANH_GRAD] = {cpu_activation, ALL_F32},
-    [OP_GELU_GRAD] = {cpu_activation, ALL_F32},
-    [OP_SOFTMAX_GRAD] = {cpu_softmax, ALL_F32},
-    [OP_LAYER_NORM_GRAD] = {cpu_norm_grad, ALL_F32},
-    [OP_LAYER_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_F32},
-    [OP_RMS_NORM_GRAD] = {cpu_norm_grad, ALL_F32},
-    [OP_RMS_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_F32},
-    [OP_EMBEDDING_GRAD] = {cpu_embedding_grad, FIRST_IS_F32},
-    [OP_ATTENTION_GRAD] = {cpu_attention, ALL_F32},
-    [OP_CROSS_ENTROPY_GRAD] = {cpu_cross_entropy_grad, FIRST_IS_F32},
+    [OP_LINEAR_GRAD] = {cpu_linear_grad, ALL_REAL},
+    [OP_LINEAR_GRAD_WEIGHT] = {cpu_linear_grad_weight, ALL_REAL},
+    [OP_RELU_GRAD] = {cpu_activation, ALL_REAL},
+    [OP_SILU_GRAD] = {cpu_activation, ALL_REAL},
+    [OP_TANH_GRAD] = {cpu_activation, ALL_REAL},
+    [OP_GELU_GRAD] = {cpu_activation, ALL_REAL},
+    [OP_SOFTMAX_GRAD] = {cpu_softmax, ALL_REAL},
+    [OP_LAYER_NORM_GRAD] = {cpu_norm_grad, ALL_REAL},
+    [OP_LAYER_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_REAL},
+    [OP_RMS_NORM_GRAD] = {cpu_norm_grad, ALL_REAL},
+    [OP_RMS_NORM_GRAD_WEIGHT] = {cpu_norm_grad_weight, ALL_REAL},
+    [OP_EMBEDDING_GRAD] = {cpu_embedding_grad, FIRST_IS_REAL},
+    [OP_ATTENTION_GRAD] = {cpu_attention, FIRST_IS_REAL},
+    [OP_CROSS_ENTROPY_GRAD] = {cpu_loss_grad, FIRST_IS_REAL},
 
-    [OP_TALLY] = {cpu_tally, FIRST_IS_F32},
-    [OP_SQUARE_SUM] = {cpu_square_sum, FIRST_IS_F32},
+    [OP_ROTARY] = {cpu_rotary, ALL_REAL},
+    [OP_SWIGLU] = {cpu_activation, ALL_REAL},
+    [OP_SWIGLU_GRAD] = {cpu_swiglu_grad, ALL_REAL},
+    [OP_ATTENTION_GRAD_BIAS] = {cpu_attention, FIRST_IS_REAL},
+    [OP_CLASS_TERMS] = {cpu_class_terms, FIRST_IS_REAL},
+    [OP_CLASS_TERMS_GRAD] = {cpu_loss_grad, FIRST_IS_REAL},
+    [OP_ROUND_ONCE] = {cpu_cast, ALL_REAL},
+    [OP_TALLY] = {cpu_tally, FIRST_IS_REAL},
+    [OP_SQUARE_SUM] = {cpu_square_sum, ONLY_F32},
     [OP_GRADIENT_SCALE] = {cpu_gradient_scale, ANY},
     [OP_LEARNING_RATE] = {cpu_learning_rate, ANY},
-    [OP_SGD] = {cpu_sgd, FIRST_IS_F32},
-    [OP_ADAMW] = {cpu_adamw, FIRST_IS_F32},
+    [OP_SGD] = {cpu_sgd, ONLY_F32},
+    [OP_ADAMW] = {cpu_adamw, ONLY_F32},
     [OP_ASSIGN] = {cpu_copy, SAME},
 };
 
@@ -84,12 +92,14 @@ static dtype element_of(const module *m, const op *o, int i) {
 }
 
 static bool obeys(type_rule rule, dtype first, dtype element) {
-  bool computable = element == DTYPE_F32 || element <= DTYPE_I64;
+  bool computable = is_computed_real(element) || element <= DTYPE_I64;
   switch (rule) {
-    case FIRST_IS_F32: return first == DTYPE_F32 && (computable || element == DTYPE_F64);
-    case ALL_F32: return element == DTYPE_F32;
+    case FIRST_IS_REAL: return is_computed_real(first) && (computable || element == DTYPE_F64);
+    case ALL_REAL: return is_computed_real(element);
+    case ONLY_F32: return first == DTYPE_F32;
     case COMPUTABLE: return computable;
-    case SAME_COMPUTABLE: return computable && element == first;
+    case SAME_COMPUTABLE:
+      return computable && (element == first || (is_computed_real(first) && is_computed_real(element)));
     case SAME: return element == first && element != DTYPE_OTHER;
     case ANY: break;
   }
@@ -115,11 +125,25 @@ static bool writes_nothing(const module *m, const op *o) {
   return true;
 }
 
+typedef struct mixed_kernel {
+  kernel inner;
+  unsigned halves;
+} mixed_kernel;
+
+static bool run_mixed(const void *settings, const kernel_call *call) {
+  const mixed_kernel *k = settings;
+  kernel_call typed = *call;
+  typed.halves = k->halves;
+  return k->inner.run(k->inner.settings, &typed);
+}
+
 /* So each prepare_function may count on something to write, though not on anything to read. */
 kernel cpu_prepare(device *d, const module *m, const op *o) {
   if (!cpu_supports(m, o))
     fail_at(d->arena->context, op_location(m, o), "the cpu device has no kernel for %s with these types",
             describe_op(d->arena, m, o));
   if (writes_nothing(m, o)) return (kernel){do_nothing, NULL};
-  return (kernels[o->kind].prepare ? kernels[o->kind].prepare : cpu_portable)(cpu_of(d), m, o);
+  mixed_kernel k = {(kernels[o->kind].prepare ? kernels[o->kind].prepare : cpu_portable)(cpu_of(d), m, o),
+                    find_halves(m, o)};
+  return k.halves ? cpu_kernel(cpu_of(d), run_mixed, &k, sizeof k) : k.inner;
 }

@@ -10,7 +10,7 @@ kernel cpu_prepare(device *d, const module *m, const op *o);
 typedef kernel prepare_function(cpu_device *d, const module *m, const op *o);
 
 /* elementwise.c */
-prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_cast, cpu_dropout;
+prepare_function cpu_constant, cpu_binary, cpu_scale, cpu_activation, cpu_swiglu_grad, cpu_cast, cpu_dropout;
 /* portable.c */
 prepare_function cpu_portable;
 /* movement.c */
@@ -20,9 +20,11 @@ prepare_function cpu_sum, cpu_square_sum;
 /* products.c */
 prepare_function cpu_linear, cpu_linear_grad, cpu_linear_grad_weight, cpu_matmul;
 /* layers.c */
-prepare_function cpu_softmax, cpu_norm, cpu_norm_grad, cpu_norm_grad_weight, cpu_attention;
+prepare_function cpu_softmax, cpu_norm, cpu_norm_grad, cpu_norm_grad_weight;
+/* attention.c */
+prepare_function cpu_attention, cpu_rotary;
 /* lookups.c */
-prepare_function cpu_embedding, cpu_embedding_grad, cpu_cross_entropy, cpu_cross_entropy_grad;
+prepare_function cpu_embedding, cpu_embedding_grad, cpu_cross_entropy, cpu_class_terms, cpu_loss_grad;
 /* experts.c */
 prepare_function cpu_route, cpu_by_slots;
 /* training.c */

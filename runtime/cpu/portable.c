@@ -36,7 +36,8 @@ static bool run(const void *settings, const kernel_call *call) {
 
 kernel cpu_portable(cpu_device *d, const module *m, const op *o) {
   portable_settings s = {.op = describe_kernel(m, o)};
-  s.items = pieces_of(s.op.items, larger(s.op.lengths[0], s.op.lengths[1]));
+  s.items =
+      pieces_of(s.op.items, s.op.shape < PORTABLE_BY_LINE ? 1 : larger(s.op.lengths[0], s.op.lengths[1]));
   if (s.op.shape == PORTABLE_BY_INDEX) s.places = m->values[op_args(m, o)[1]].name;
   return cpu_kernel(d, run, &s, sizeof s);
 }

@@ -23,35 +23,62 @@ typedef struct product_settings {
   product_method method;
 } product_settings;
 
-static product block_of(const work *w, int64_t item) {
-  const product_settings *s = w->settings;
+/* Where an item's matrices start in their buffers, and which block of the result it makes. */
+typedef struct place {
+  int64_t a, b, c, row, column;
+} place;
+
+static place place_of(const product_settings *s, int64_t item) {
   int64_t across = item % piece_count(s->across), rest = item / piece_count(s->across);
   int64_t down = rest % piece_count(s->down), layer = rest / piece_count(s->down);
   walk_run at = walk_run_at(&s->stack, layer, layer + 1);
-  product whole = {.a = {floats(w, 0) + at.offsets[0] * s->rows * s->inner,
-                         s->transpose_a ? s->rows : s->inner, s->transpose_a},
-                   .b = {floats(w, 1) + at.offsets[1] * s->inner * s->columns,
-                         s->transpose_b ? s->inner : s->columns, s->transpose_b},
-                   .c = floats(w, 2 + s->has_bias) + layer * s->rows * s->columns,
-                   .c_stride = s->columns,
-                   .rows = s->rows,
-                   .inner = s->inner,
-                   .columns = s->columns,
-                   .accumulate = s->may_accumulate && w->call->accumulate,
-                   .bias = s->has_bias ? floats(w, 2) : NULL};
-  return product_block(&whole, piece_start(s->down, down), s->down.each, piece_start(s->across, across),
-                       s->across.each);
+  return (place){at.offsets[0] * s->rows * s->inner, at.offsets[1] * s->inner * s->columns,
+                 layer * s->rows * s->columns, piece_start(s->down, down), piece_start(s->across, across)};
+}
+
+static rounded_product any_block_of(const work *w, int64_t item) {
+  const product_settings *s = w->settings;
+  place at = place_of(s, item);
+  factor a = {reals_at(w, 0, at.a), s->transpose_a ? s->rows : s->inner, s->transpose_a};
+  factor b = {reals_at(w, 1, at.b), s->transpose_b ? s->inner : s->columns, s->transpose_b};
+  return (rounded_product){.a = factor_from(a, at.row, 0),
+                           .b = factor_from(b, 0, at.column),
+                           .c = reals_at(w, 2 + s->has_bias, at.c + at.row * s->columns + at.column),
+                           .bias = s->has_bias ? reals_at(w, 2, at.column) : as_reals(NULL),
+                           .c_stride = s->columns,
+                           .rows = smaller(s->down.each, s->rows - at.row),
+                           .inner = s->inner,
+                           .columns = smaller(s->across.each, s->columns - at.column),
+                           .accumulate = s->may_accumulate && w->call->accumulate};
+}
+
+static product block_of(const work *w, int64_t item) {
+  rounded_product p = any_block_of(w, item);
+  return (product){{p.a.at.data, p.a.stride, p.a.transposed},
+                   {p.b.at.data, p.b.stride, p.b.transposed},
+                   p.c.data,
+                   p.c_stride,
+                   p.rows,
+                   p.inner,
+                   p.columns,
+                   p.accumulate,
+                   p.bias.data};
+}
+
+static void rounded_item(const work *w, int64_t item) {
+  rounded_product p = any_block_of(w, item);
+  cpu_of(w->call->device)->words->multiply(&p, w->scratch);
 }
 
 /* Also serves for sums of no terms, where there is no library to call. */
 static void library_item(const work *w, int64_t item) {
-  product p = block_of(w, item);
-  if (p.inner) blas_multiply(cpu_of(w->call->device)->blas, &p);
+  product floats = block_of(w, item);
+  if (floats.inner) blas_multiply(cpu_of(w->call->device)->blas, &floats);
+  rounded_product p = any_block_of(w, item);
   for (int64_t row = 0; row < p.rows; row++) {
-    float *c = p.c + row * p.c_stride;
-    if (!p.inner && !p.accumulate) memset(c, 0, p.columns * sizeof *c);
-    if (p.bias)
-      w->routines->map(MAP_ADD, c, (map_argument){c, false}, (map_argument){p.bias, false}, p.columns);
+    reals c = reals_from(p.c, row * p.c_stride);
+    if (!p.inner && !p.accumulate) memset(c.data, 0, bytes_in(c, p.columns));
+    if (p.bias.data) w->routines->add_scaled(c, p.bias, 1, p.columns);
   }
 }
 
@@ -89,17 +116,17 @@ static kernel products(cpu_device *d, const module *m, const op *o, product_sett
     fail_at(d->base.arena->context, op_location(m, o), "%s: a matrix may have at most %d rows or columns",
             o->name, INT_MAX);
   if (!s.stack.rank) s.stack = walk_of(d->base.arena, NULL, 0);
-  bool own = !d->blas && s.inner;
+  bool rounds = find_halves(m, o) && s.inner, own = rounds || (!d->blas && s.inner);
   if (own) {
     s.method = method_of(&s);
     cut_for_threads(&s, d->threads);
-    cpu_reserve(d, 0, PRODUCT_SCRATCH_FLOATS * sizeof(float));
+    cpu_reserve(d, 0, (rounds ? WORD_SCRATCH_FLOATS : PRODUCT_SCRATCH_FLOATS) * (int64_t)sizeof(float));
   } else {
     s.down = (pieces){s.rows, LIBRARY_BLOCK};
     s.across = (pieces){s.columns, LIBRARY_BLOCK};
   }
   int64_t items = s.stack.count * piece_count(s.down) * piece_count(s.across);
-  return cpu_item_kernel(d, own ? own_item : library_item, items, &s, sizeof s);
+  return cpu_item_kernel(d, rounds ? rounded_item : own ? own_item : library_item, items, &s, sizeof s);
 }
 
 kernel cpu_linear(cpu_device *d, const module *m, const op *o) {

@@ -15,11 +15,11 @@ typedef struct sum_settings {
 
 static void finish(const work *w, int64_t at, const double *totals, int64_t count) {
   const sum_settings *s = w->settings;
-  float *y = floats(w, 1) + at;
+  reals y = reals_at(w, 1, at);
   bool adds = s->may_accumulate && w->call->accumulate;
   for (int64_t i = 0; i < count; i++) {
     float result = (float)(s->divisor == 1 ? totals[i] : totals[i] / s->divisor);
-    y[i] = adds ? y[i] + result : result;
+    set_real(y, i, adds ? real_at(y, i) + result : result);
   }
 }
 
@@ -27,11 +27,11 @@ static void finish(const work *w, int64_t at, const double *totals, int64_t coun
 static void sum_rows_item(const work *w, int64_t item) {
   const sum_settings *s = w->settings;
   for (int64_t at = piece_start(s->results, item); at < piece_end(s->results, item); at++) {
-    const float *x = floats(w, 0) + walk_run_at(&s->kept, at, at + 1).offsets[0];
+    reals x = reals_at(w, 0, walk_run_at(&s->kept, at, at + 1).offsets[0]);
     double total = 0;
     for (int64_t i = 0; i < s->summed.count; i += walk_innermost(&s->summed).size) {
       walk_run run = walk_run_at(&s->summed, i, s->summed.count);
-      total += w->routines->sum(x + run.offsets[0], run.length);
+      total += w->routines->sum(reals_from(x, run.offsets[0]), run.length);
     }
     finish(w, at, &total, 1);
   }
@@ -46,7 +46,7 @@ static void sum_columns_item(const work *w, int64_t item) {
     double totals[SUM_COLUMNS] = {0};
     for (int64_t i = 0; i < s->summed.count; i += down.size) {
       int64_t offset = columns.offsets[0] + walk_run_at(&s->summed, i, i + 1).offsets[0];
-      w->routines->sum_columns(totals, floats(w, 0) + offset, down.size, columns.length, down.strides[0]);
+      w->routines->sum_columns(totals, reals_at(w, 0, offset), down.size, columns.length, down.strides[0]);
     }
     finish(w, at, totals, columns.length);
     at += columns.length;
@@ -85,9 +85,9 @@ kernel cpu_sum(cpu_device *d, const module *m, const op *o) {
   s.results = pieces_of(s.kept.count, s.summed.count);
   bool by_columns = walk_innermost(&s.kept).strides[0] == 1;
   if (by_columns) s.results.each = round_up(s.results.each, SUM_COLUMNS);
-  item_function *each = x->dtype != DTYPE_F32 ? sum_integers_item
-                        : by_columns          ? sum_columns_item
-                                              : sum_rows_item;
+  item_function *each = !is_computed_real(x->dtype) ? sum_integers_item
+                        : by_columns                ? sum_columns_item
+                                                    : sum_rows_item;
   return cpu_item_kernel(d, each, piece_count(s.results), &s, sizeof s);
 }
 

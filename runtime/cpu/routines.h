@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "runtime/device/philox.h"
+#include "runtime/device/attention.h"
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -23,6 +23,8 @@ typedef enum map_kind {
   MAP_SUB,
   MAP_MUL,
   MAP_DIV,
+  MAP_COPY,
+  MAP_SWIGLU,
   MAP_RELU,
   MAP_SILU,
   MAP_TANH,
@@ -37,7 +39,7 @@ typedef enum map_kind {
 
 /* Consecutive numbers, or one number over and over. */
 typedef struct map_argument {
-  const float *data;
+  reals data;
   bool repeats;
 } map_argument;
 
@@ -106,17 +108,10 @@ typedef struct norm_rows {
   bool centered;
 } norm_rows;
 
-/* One head of one sequence. In each buffer, its rows are `stride` apart. */
-typedef struct attention_head {
-  int64_t queries, keys, width, stride;
-  bool causal;
-} attention_head;
-
-/* Attention takes this many queries at a time, so its scratch grows with time and not with its square. */
-enum { QUERY_BLOCK = 32 };
-static inline int64_t attention_scratch_floats(const attention_head *h) {
-  return 2 * QUERY_BLOCK * (h->keys + h->width);
-}
+typedef struct rotary_row {
+  int64_t heads, depth, turned; /* the first `turned` of each head */
+  bool transposed;
+} rotary_row;
 
 /* A row's softmax is exp(x - peak) / sum. */
 typedef struct softmax_terms {
@@ -137,38 +132,36 @@ typedef struct adamw_step {
 enum { SUM_COLUMNS = 128 };
 
 typedef struct vector_routines {
-  const char *name;
-
   /* A function of one argument ignores b, which must still be readable. */
-  void (*map)(map_kind kind, float *y, map_argument a, map_argument b, int64_t count);
+  void (*map)(map_kind kind, reals y, map_argument a, map_argument b, int64_t count);
   /* `first` is the position of x[0] in the stream, and a multiple of 4. */
-  void (*dropout)(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
-                  int64_t first);
+  void (*dropout)(reals y, reals x, int64_t count, dropout_rule rule, random_stream stream, int64_t first);
 
+  /* `buffers` are the op's: dy, gate, up, dgate and dup. */
+  void (*swiglu_grad)(const reals *buffers, int64_t count);
+  /* sum += x * factor */
+  void (*add_scaled)(reals sum, reals x, float factor, int64_t count);
+  /* One time's heads. `buffers` are x, cos, sin and y. */
+  void (*rotate)(const rotary_row *r, const reals *buffers);
   /* `scratch` holds PRODUCT_SCRATCH_FLOATS. */
   void (*multiply)(const product *p, product_method method, float *scratch);
 
-  double (*sum)(const float *x, int64_t count);
+  double (*sum)(reals x, int64_t count);
   double (*square_sum)(const float *x, int64_t count);
   /* Adds each column's sum to its total. */
-  void (*sum_columns)(double *totals, const float *x, int64_t rows, int64_t columns, int64_t stride);
+  void (*sum_columns)(double *totals, reals x, int64_t rows, int64_t columns, int64_t stride);
 
-  /* Stores softmax(x) * factor, unless y is NULL. */
-  softmax_terms (*softmax_row)(float *y, const float *x, int64_t count, float factor);
-  void (*softmax_grad_row)(float *dx, const float *dy, const float *y, int64_t count);
-  /* The same down each column. These may work in place. */
-  void (*softmax_columns)(float *y, const float *x, int64_t rows, int64_t columns, int64_t stride);
-  void (*softmax_grad_columns)(float *dx, const float *dy, const float *y, int64_t rows, int64_t columns,
-                               int64_t stride);
+  /* Stores softmax(x) * factor, unless y has no data. */
+  softmax_terms (*softmax_row)(reals y, reals x, int64_t count, float factor);
+  void (*softmax_grad_row)(reals dx, reals dy, reals y, int64_t count);
+  /* The same down each column. */
+  void (*softmax_columns)(reals y, reals x, int64_t rows, int64_t columns, int64_t stride);
+  void (*softmax_grad_columns)(reals dx, reals dy, reals y, int64_t rows, int64_t columns, int64_t stride);
 
-  /* `bias` may be NULL. */
-  void (*norm)(const norm_rows *n, float *y, const float *x, const float *weight, const float *bias);
-  void (*norm_grad)(const norm_rows *n, float *dx, const float *dy, const float *x, const float *weight);
-  void (*norm_grad_weight)(const norm_rows *n, float *dw, const float *dy, const float *x);
-
-  /* `buffers` are the op's, each moved to the head's first element. */
-  void (*attention)(const attention_head *h, float *const *buffers, float *scratch);
-  void (*attention_grad)(const attention_head *h, float *const *buffers, float *scratch);
+  /* `bias` may have no data. */
+  void (*norm)(const norm_rows *n, reals y, reals x, reals weight, reals bias);
+  void (*norm_grad)(const norm_rows *n, reals dx, reals dy, reals x, reals weight);
+  void (*norm_grad_weight)(const norm_rows *n, float *dw, reals dy, reals x);
 
   /* `velocity` may be NULL. */
   void (*sgd)(const sgd_step *s, float *w, const float *gradient, float *velocity, int64_t count);
@@ -178,7 +171,6 @@ typedef struct vector_routines {
 
 extern const vector_routines portable_routines, avx2_routines, avx512_routines;
 
-/* NULL if the name is unknown, or this processor lacks those instructions. */
-const vector_routines *cpu_routines_named(const char *name);
+static inline reals as_reals(const float *data) { return reals_of(data, DTYPE_F32); }
 
 #endif

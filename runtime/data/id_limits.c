@@ -42,7 +42,7 @@ static void limit_arguments(const module *m, const op *o, id_limit *of_value) {
     const type *table = arg_type(m, o, 0);
     int64_t ids = table->dims[o->kind == OP_EMBEDDING ? 0 : table->rank - 1];
     tighten(&of_value[args[1]], (id_limit){ids, ids});
-  } else if (o->kind == OP_OWN_ROWS) {
+  } else if (o->kind == OP_OWN_ROWS || o->kind == OP_CLASS_TERMS) {
     tighten(&of_value[args[1]], (id_limit){op_int(o, "size"), op_int(o, "size")});
   } else if (o->result_count == 1 && of_value[o->first_result].safe) {
     for (int i = 0; i < o->arg_count; i++)

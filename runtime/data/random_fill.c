@@ -5,12 +5,13 @@
 
 #include "ir/base/name_map.h"
 #include "runtime/device/philox.h"
+#include "runtime/device/scalars.h"
 
 enum { PER_BLOCK = 4 };
 
 fill_rule fill_rule_new(ps_context *context, fill_kind kind, double scale, dtype element, uint64_t seed,
                         const char *name) {
-  if (element == DTYPE_F16 || element == DTYPE_BF16)
+  if (element == DTYPE_F16)
     fail(context, PS_ERROR_INPUT, "%%%s is %s, which cannot be made from a seed; give it in a file", name,
          dtype_name(element));
   double held = element == DTYPE_BOOL ? 2 : element == DTYPE_U8 ? 256 : element == DTYPE_I8 ? 128 : 0x1p31;
@@ -54,7 +55,8 @@ static void make_block(const fill_rule *rule, random_stream stream, uint64_t ind
 
 static void store(dtype element, void *out, int64_t i, double number) {
   switch (element) {
-    case DTYPE_F32: ((float *)out)[i] = (float)number; break;
+    case DTYPE_BF16:
+    case DTYPE_F32: set_real(reals_of(out, element), i, (float)number); break;
     case DTYPE_F64: ((double *)out)[i] = number; break;
     case DTYPE_I64: ((int64_t *)out)[i] = (int64_t)number; break;
     case DTYPE_I32: ((int32_t *)out)[i] = (int32_t)number; break;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/ops/geometry.h"
+#include "runtime/device/scalars.h"
 
 static const type *operand_of(const module *m, const op *o, int i) {
   return i < o->arg_count ? arg_type(m, o, i) : result_type(m, o, 0);
@@ -12,7 +13,7 @@ bool is_portable(const module *m, const op *o) {
   portable_kind shape = op_info_of(o->kind)->kernel;
   for (int i = 0; shape && i <= o->arg_count; i++) {
     dtype element = operand_of(m, o, i)->dtype;
-    if (element != DTYPE_F32 && (shape == PORTABLE_FORMULA || element > DTYPE_I64)) return false;
+    if (!is_computed_real(element) && (shape == PORTABLE_FORMULA || element > DTYPE_I64)) return false;
   }
   return shape != NOT_PORTABLE;
 }
@@ -39,6 +40,7 @@ static void describe_elements(descriptor *d, const module *m, const op *o) {
   const type *y = result_type(m, o, 0);
   d->rank = 1;
   d->dims[0] = 1;
+  d->lengths[0] = y->rank ? y->dims[y->rank - 1] : 1;
   for (int axis = 0; axis < y->rank; axis++) {
     if (y->dims[axis] == 1) continue;
     bool merges = true;

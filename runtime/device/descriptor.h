@@ -8,7 +8,7 @@
 #include "ir/dtype.h"
 #include "ir/op_kind.h"
 
-enum { MOST_OPERANDS = 4, MOST_SETTINGS = 3 };
+enum { MOST_OPERANDS = 4, MOST_SETTINGS = 6 };
 
 /* Its operands are the op's arguments, and then its one result. */
 typedef struct descriptor {
@@ -21,7 +21,8 @@ typedef struct descriptor {
   /* By element: the result's axes, with those merged that can be, and each argument's strides along them. */
   int rank;
   int64_t dims[MAX_RANK], strides[MOST_OPERANDS - 1][MAX_RANK];
-  /* By line or index: each operand's size along the axis, and the stride that they all have there. */
+  /* By line or index: each operand's size along the axis, and the stride that they all have there. By
+   * element, the first is the result's width. */
   int64_t lengths[MOST_OPERANDS], stride;
 } descriptor;
 

@@ -14,6 +14,7 @@ typedef struct kernel_call {
   device *device;
   void *const *data; /* the op's arguments, then its results */
   bool accumulate;   /* for an op with TRAIT_ACCUMULATES: add to the last buffer, rather than overwrite it */
+  unsigned halves;   /* which of the buffers hold bf16, as bits; a device fills this in for its own kernels */
   uint64_t seed;
   int64_t step;        /* from 1 */
   int64_t micro_batch; /* within the step, over all replicas */
@@ -55,6 +56,17 @@ struct device {
   int64_t workspace_bytes;
   char failure[256];
 };
+
+/* For kernel_call.halves. */
+static inline unsigned find_halves(const module *m, const op *o) {
+  unsigned halves = 0;
+  for (int i = 0; i < o->arg_count + o->result_count && i < 32; i++)
+    halves |=
+        (unsigned)((i < o->arg_count ? arg_type(m, o, i) : result_type(m, o, i - o->arg_count))->dtype ==
+                   DTYPE_BF16)
+        << i;
+  return halves;
+}
 
 /* Fails for a name that is unknown, or whose module cannot be loaded. The table lives as long as `a`. */
 const device_table *device_table_named(arena *a, const char *name);

@@ -6,7 +6,7 @@
 
 #include "runtime/device/scalars.h"
 
-/* `x` is the op's last argument, `dy` a gradient op's first, and `p` its first setting. */
+/* `x` is the op's last argument, `dy` its first, and `p` its first setting. */
 #define FORMULAS(F)                                              \
   F(SCALE, (x * p))                                              \
   F(RELU, x <= 0 ? 0 : x)                                        \
@@ -21,6 +21,7 @@
   F(SIN, sinf(x))                                                \
   F(COS, cosf(x))                                                \
   F(SQRT, sqrtf(x))                                              \
+  F(SWIGLU, (dy * logistic(dy) * x))                             \
   F(RELU_GRAD, x <= 0 ? 0 : dy)                                  \
   F(SILU_GRAD, (dy * logistic(x) * (1 + x * (1 - logistic(x))))) \
   F(TANH_GRAD, (dy * (1 - x * x)))                               \

@@ -7,15 +7,17 @@
 #include "runtime/device/formulas.h"
 
 PORTABLE_FUNCTION void run_formula(const descriptor *d, void *const *data, int64_t start, int64_t end) {
-  const float *first = (const float *)data[0], *last = (const float *)data[d->result - 1];
-  float *y = (float *)data[d->result], p = (float)d->settings[0];
-#define LOOP(kind, formula)                        \
-  case OP_##kind:                                  \
-    for (int64_t i = start; i < end; i++) {        \
-      __attribute__((unused)) float dy = first[i]; \
-      float x = last[i];                           \
-      y[i] = (formula);                            \
-    }                                              \
+  reals first = reals_of(data[0], d->elements[0]),
+        last = reals_of(data[d->result - 1], d->elements[d->result - 1]);
+  reals y = reals_of(data[d->result], d->elements[d->result]);
+  float p = (float)d->settings[0];
+#define LOOP(kind, formula)                                 \
+  case OP_##kind:                                           \
+    for (int64_t i = start; i < end; i++) {                 \
+      __attribute__((unused)) float dy = real_at(first, i); \
+      float x = real_at(last, i);                           \
+      set_real(y, i, formula);                              \
+    }                                                       \
     break;
   switch (d->kind) {
     FORMULAS(LOOP)
@@ -31,7 +33,13 @@ typedef struct strand {
   int64_t first, stride, length;
 } strand;
 
-PORTABLE_FUNCTION float *float_at(strand s, int64_t i) { return (float *)s.data + s.first + i * s.stride; }
+PORTABLE_FUNCTION float float_at(strand s, int64_t i) {
+  return real_at(reals_of(s.data, s.element), s.first + i * s.stride);
+}
+
+PORTABLE_FUNCTION void set_float(strand s, int64_t i, float number) {
+  set_real(reals_of(s.data, s.element), s.first + i * s.stride, number);
+}
 
 PORTABLE_FUNCTION int64_t integer_at(strand s, int64_t i) {
   return load_integer(s.data, s.element, s.first + i * s.stride);
@@ -42,8 +50,8 @@ PORTABLE_FUNCTION void set_integer(strand s, int64_t i, int64_t integer) {
 }
 
 PORTABLE_FUNCTION void copy_element(strand to, int64_t i, strand from, int64_t j) {
-  if (to.element == DTYPE_F32)
-    *float_at(to, i) = *float_at(from, j);
+  if (is_computed_real(to.element))
+    set_float(to, i, float_at(from, j));
   else
     set_integer(to, i, integer_at(from, j));
 }
@@ -54,8 +62,8 @@ enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8 };
 #define OUTCOME_OF(a, b) ((a) < (b) ? IS_LESS : (a) == (b) ? IS_EQUAL : (a) > (b) ? IS_GREATER : IS_UNORDERED)
 
 PORTABLE_FUNCTION int outcome_at(strand a, int64_t i, strand b, int64_t j) {
-  return a.element == DTYPE_F32 ? OUTCOME_OF(*float_at(a, i), *float_at(b, j))
-                                : OUTCOME_OF(integer_at(a, i), integer_at(b, j));
+  return is_computed_real(a.element) ? OUTCOME_OF(float_at(a, i), float_at(b, j))
+                                     : OUTCOME_OF(integer_at(a, i), integer_at(b, j));
 }
 
 PORTABLE_FUNCTION void compare_strands(const strand *s, int relation) {
@@ -66,7 +74,7 @@ PORTABLE_FUNCTION void compare_strands(const strand *s, int relation) {
 
 PORTABLE_FUNCTION void fill_masked(const strand *s, float filling) {
   for (int64_t i = 0; i < s[2].length; i++)
-    *float_at(s[2], i) = integer_at(s[1], i) ? filling : *float_at(s[0], i);
+    set_float(s[2], i, integer_at(s[1], i) ? filling : float_at(s[0], i));
 }
 
 PORTABLE_FUNCTION void choose_elements(const strand *s) {
@@ -90,8 +98,8 @@ PORTABLE_FUNCTION void scatter_elements(const strand *s) {
   for (int64_t i = 0; i < s[1].length; i++) {
     int64_t place = integer_at(s[1], i);
     if (!is_place(place, s[0])) continue;
-    if (s[3].element == DTYPE_F32)
-      *float_at(s[3], place) += *float_at(s[2], i);
+    if (is_computed_real(s[3].element))
+      set_float(s[3], place, float_at(s[3], place) + float_at(s[2], i));
     else
       set_integer(s[3], place, (int64_t)((uint64_t)integer_at(s[3], place) + (uint64_t)integer_at(s[2], i)));
   }
@@ -123,10 +131,24 @@ PORTABLE_FUNCTION void sum_so_far(const strand *s, bool reverse) {
   uint64_t whole = 0;
   for (int64_t k = 0; k < s[0].length; k++) {
     int64_t i = reverse ? s[0].length - 1 - k : k;
-    if (s[1].element == DTYPE_F32)
-      *float_at(s[1], i) = (float)(real += *float_at(s[0], i));
+    if (is_computed_real(s[1].element))
+      set_float(s[1], i, (float)(real += float_at(s[0], i)));
     else
       set_integer(s[1], i, (int64_t)(whole += (uint64_t)integer_at(s[0], i)));
+  }
+}
+
+/* The settings are the part, theta, the factor, and the three of LLaMA 3's scaling, which leaves the short
+ * waves alone and blends those between. Angles are rounded to f32, as models were trained with. */
+PORTABLE_FUNCTION void fill_rotation(const descriptor *d, strand y) {
+  const double *p = d->settings, turn = 6.283185307179586;
+  int64_t half = d->lengths[0] / 2;
+  for (int64_t i = 0; i < y.length; i++) {
+    int64_t time = (y.first + i) / (2 * half);
+    double frequency = pow(p[1], -(double)((y.first + i) % half) / (double)half);
+    double kept = fmin(1.0, fmax(0.0, (p[3] * frequency / turn - p[4]) / (p[5] - p[4])));
+    double angle = (float)time * (float)(frequency * (kept + (1 - kept) / p[2]));
+    set_float(y, i, (float)(p[0] != 0 ? sin(angle) : cos(angle)));
   }
 }
 
@@ -135,6 +157,7 @@ PORTABLE_FUNCTION void run_strands(const descriptor *d, const strand *s) {
     case OP_COMPARE: compare_strands(s, (int)d->settings[0]); break;
     case OP_MASKED_FILL: fill_masked(s, (float)d->settings[0]); break;
     case OP_WHERE: choose_elements(s); break;
+    case OP_ROTATION: fill_rotation(d, s[0]); break;
     case OP_IOTA: count_upwards(s[0]); break;
     case OP_GATHER: gather_elements(s); break;
     case OP_SCATTER_ADD: scatter_elements(s); break;

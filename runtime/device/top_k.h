@@ -3,21 +3,14 @@
 #ifndef RUNTIME_DEVICE_TOP_K_H
 #define RUNTIME_DEVICE_TOP_K_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#ifdef __CUDACC__
-#define TOP_K_FUNCTION static inline __device__
-#else
-#define TOP_K_FUNCTION static inline
-#endif
+#include "runtime/device/scalars.h"
 
 /* The best first, and the lower expert of two that tie. They are all different, even among NaNs. */
-TOP_K_FUNCTION void choose_experts(const float *scores, int64_t experts, int64_t *chosen, int64_t choices) {
+PORTABLE_FUNCTION void choose_experts(reals scores, int64_t experts, int64_t *chosen, int64_t choices) {
   for (int64_t choice = 0; choice < choices; choice++) {
     int64_t best = -1;
     for (int64_t expert = 0; expert < experts; expert++) {
-      bool better = best < 0 || scores[expert] > scores[best];
+      bool better = best < 0 || real_at(scores, expert) > real_at(scores, best);
       for (int64_t earlier = 0; better && earlier < choice; earlier++) better = chosen[earlier] != expert;
       if (better) best = expert;
     }

@@ -174,7 +174,8 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
   read_options(a->context, &asked, sizeof asked, given);
   ps_layout layout = {.size = sizeof layout,
                       .pp = asked.pp ? asked.pp : 1,
-                      .micro_batches = asked.micro_batches ? asked.micro_batches : USUAL_MICRO_BATCHES};
+                      .micro_batches = asked.micro_batches ? asked.micro_batches : USUAL_MICRO_BATCHES,
+                      .precision = asked.precision};
   a->context->trap->quiet = REPORTS_ERRORS;
   for (;; layout.pp *= 4) {
     ps_plan *plan;

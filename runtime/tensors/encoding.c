@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/device/scalars.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensor files are read and written as they lie");
 
 static const encoding encodings[] = {
@@ -47,8 +49,8 @@ const encoding *encoding_of(dtype element) { return &encodings[element]; }
 
 bool encoding_converts(const encoding *from, dtype to) {
   if (from->dtype == to) return true;
-  if (from->kind == 'f') return to == DTYPE_F32 || to == DTYPE_F64;
-  return from->kind && to != DTYPE_F16 && to != DTYPE_BF16;
+  if (from->kind == 'f') return to == DTYPE_BF16 || to == DTYPE_F32 || to == DTYPE_F64;
+  return from->kind && to != DTYPE_F16;
 }
 
 static float float_from_bits(uint32_t bits) {
@@ -80,7 +82,7 @@ static double decode_float(dtype element, uint64_t bits) {
   double number;
   switch (element) {
     case DTYPE_F16: return widen_half((uint32_t)bits);
-    case DTYPE_BF16: return float_from_bits((uint32_t)bits << 16);
+    case DTYPE_BF16: return float_of_bf16((uint16_t)bits);
     case DTYPE_F32: return float_from_bits((uint32_t)bits);
     default: return memcpy(&number, &bits, sizeof number), number;
   }
@@ -88,11 +90,11 @@ static double decode_float(dtype element, uint64_t bits) {
 
 static bool store_float(double number, dtype to, void *out, int64_t i) {
   if (to == DTYPE_F64) return ((double *)out)[i] = number, true;
-  ((float *)out)[i] = (float)number;
-  return !isinf(((float *)out)[i]) || isinf(number);
+  set_real(reals_of(out, to), i, (float)number);
+  return !isinf((float)number) || isinf(number);
 }
 
-static bool store_integer(int64_t number, dtype to, void *out, int64_t i) {
+static bool store_fitting(int64_t number, dtype to, void *out, int64_t i) {
   switch (to) {
     case DTYPE_BOOL: return ((uint8_t *)out)[i] = (uint8_t)number, number == 0 || number == 1;
     case DTYPE_U8: return (((uint8_t *)out)[i] = (uint8_t)number) == number;
@@ -107,9 +109,9 @@ static bool convert_one(const encoding *from, uint64_t bits, dtype to, void *out
   uint64_t sign = UINT64_C(1) << (from->bits - 1);
   switch (from->kind) {
     case 'f': return store_float(decode_float(from->dtype, bits), to, out, i);
-    case 'i': return store_integer((int64_t)((bits ^ sign) - sign), to, out, i);
-    case 'u': return bits <= INT64_MAX && store_integer((int64_t)bits, to, out, i);
-    default: return store_integer(bits != 0, to, out, i);
+    case 'i': return store_fitting((int64_t)((bits ^ sign) - sign), to, out, i);
+    case 'u': return bits <= INT64_MAX && store_fitting((int64_t)bits, to, out, i);
+    default: return store_fitting(bits != 0, to, out, i);
   }
 }
 

@@ -16,7 +16,7 @@ const encoding *encoding_named(const char *name);
 const encoding *encoding_of_kind(char kind, int bytes);
 const encoding *encoding_of(dtype element);
 
-/* Floats become f32 or f64; integers and booleans become any of those, as far as each value fits. */
+/* Floats become bf16, f32 or f64; integers and booleans become any of those, as far as each value fits. */
 bool encoding_converts(const encoding *from, dtype to);
 /* `in` may be unaligned. Returns `count`, or the index of the first value that does not fit. */
 int64_t encoding_convert(const encoding *from, const void *in, dtype to, void *out, int64_t count);

@@ -150,6 +150,7 @@ static ps_plan *plan_evaluation(arena *a, const ps_plan *plan, run_setup *setup,
   int chunks = (placed->stage_count + from->pp - 1) / from->pp;
   bool folds_back = like && chunks > 1 && like->stage_rank[like->rank_count] != 0;
   ps_layout layout = {.size = sizeof layout,
+                      .precision = from->precision,
                       .pp = from->pp,
                       .micro_batches = from->micro_batches,
                       .chunks = chunks,

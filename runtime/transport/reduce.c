@@ -36,7 +36,7 @@ static uint16_t f16_of_float(float number) {
   return (uint16_t)(sign | (((exponent + 14) << 10) + (int)rintf(ldexpf(size, 10 - exponent))));
 }
 
-static uint16_t bf16_of_float(float number) {
+static uint16_t nearest_bf16(float number) {
   uint32_t bits;
   memcpy(&bits, &number, sizeof bits);
   return isnan(number) ? 0x7fc0 : (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
@@ -69,7 +69,7 @@ static void narrow(void *to, const block *from, int count, dtype element) {
       case DTYPE_BOOL: ((uint8_t *)to)[i] = from->integers[i] != 0; break;
       case DTYPE_I32: ((uint32_t *)to)[i] = (uint32_t)from->integers[i]; break;
       case DTYPE_F16: ((uint16_t *)to)[i] = f16_of_float(from->floats[i]); break;
-      case DTYPE_BF16: ((uint16_t *)to)[i] = bf16_of_float(from->floats[i]); break;
+      case DTYPE_BF16: ((uint16_t *)to)[i] = nearest_bf16(from->floats[i]); break;
       default: ((uint8_t *)to)[i] = (uint8_t)from->integers[i];
     }
   }

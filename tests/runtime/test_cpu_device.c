@@ -6,14 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cpu/routines.h"
+#include "runtime/cpu/instruction_sets.h"
 #include "tests/support/kernel_suite.h"
 #include "tests/support/support.h"
 
 static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
 
-static device *open_cpu(arena *a, const char *instruction_set, int threads) {
-  setenv("PIPESPLIT_CPU", instruction_set, 1);
+static device *open_cpu(arena *a, const char *set, int threads) {
+  setenv("PIPESPLIT_CPU", set, 1);
   return device_table_named(a, "cpu")->open(a, 0, threads);
 }
 
@@ -48,24 +48,26 @@ static double exact(map_kind kind, double x) {
 
 /* Relative, so that small results count too. In a tail, rounding the exponent alone costs log(result) units.
  */
-static void check_accuracy(const vector_routines *routines, map_kind kind) {
+static void check_accuracy(const instruction_set *set, map_kind kind) {
   for (int i = -4000; i < 4000; i++) {
-    float x = copysignf(expf((float)abs(i) / 200 - 15), (float)i), y;
-    routines->map(kind, &y, (map_argument){&x, false}, (map_argument){&x, false}, 1);
+    float x = copysignf(expf((float)abs(i) / 200 - 15), (float)i), y = 0;
+    map_argument given = {as_reals(&x), false};
+    set->routines->map(kind, as_reals(&y), given, given, 1);
     double wanted = exact(kind, x), units = 6 + 2 * fabs(log(fabs(wanted / x) + DBL_MIN));
     if (fabs(y - wanted) > units * FLT_EPSILON * fabs(wanted) + 1e-35)
-      fail_msg("%s: function %d of %.9g is %.9g, not %.9g", routines->name, kind, x, y, wanted);
+      fail_msg("%s: function %d of %.9g is %.9g, not %.9g", set->name, kind, x, y, wanted);
   }
 }
 
 static void functions_are_accurate(__attribute__((unused)) void **state) {
   for (int i = 0; i < 3; i++)
-    for (map_kind kind = MAP_SILU; cpu_routines_named(instruction_sets[i]) && kind <= MAP_GELU_TANH; kind++)
-      check_accuracy(cpu_routines_named(instruction_sets[i]), kind);
+    for (map_kind kind = MAP_SILU; instruction_set_named(instruction_sets[i]) && kind <= MAP_GELU_TANH;
+         kind++)
+      check_accuracy(instruction_set_named(instruction_sets[i]), kind);
 }
 
 ARENA_TEST(softmax_takes_masks_and_passes_nan_on) {
-  for (int i = 0; i < 3 && cpu_routines_named(instruction_sets[i]); i++) {
+  for (int i = 0; i < 3 && instruction_set_named(instruction_sets[i]); i++) {
     device *d = open_cpu(a, instruction_sets[i], 1);
     kernel k = prepare(d, "softmax(f32[2, 3])");
     d->table->start(d, 0);
@@ -113,7 +115,7 @@ ARENA_TEST(other_types_are_moved_but_not_computed) {
   static const char *const refused[] = {"relu(f16[2])",
                                         "add(f32[2], i32[2])",
                                         "add(f64[2], f64[2])",
-                                        "cast(f32[2]) {to = \"bf16\"}",
+                                        "cast(f32[2]) {to = \"f16\"}",
                                         "concat(f32[2], i8[2])",
                                         "embedding(f16[2, 2], i64[2])",
                                         "constant {value = 1} : f16[2]"};
@@ -123,7 +125,7 @@ ARENA_TEST(other_types_are_moved_but_not_computed) {
   }
 }
 
-static void open_named(arena *a, void *instruction_set) { open_cpu(a, instruction_set, 1); }
+static void open_named(arena *a, void *set) { open_cpu(a, set, 1); }
 static void find_device(arena *a, void *name) { device_table_named(a, name); }
 static void prepare_text(arena *a, void *text) { prepare(open_cpu(a, "", 1), text); }
 static void start_too_large(arena *a, __attribute__((unused)) void *data) {
@@ -159,11 +161,11 @@ static void *multiply_often(void *argument) {
   return NULL;
 }
 
-static void multiply_on_ranks(arena *a, const char *instruction_set) {
+static void multiply_on_ranks(arena *a, const char *set) {
   rank ranks[RANKS];
   pthread_t threads[RANKS];
   for (int i = 0; i < RANKS; i++) {
-    device *d = open_cpu(a, instruction_set, 2);
+    device *d = open_cpu(a, set, 2);
     kernel k = prepare(d, "matmul(f32[150, 150], f32[150, 150])");
     float *memory = d->table->start(d, sizeof(float[2][SIDE][SIDE]));
     ranks[i] = (rank){d, k, memory, memory + SIDE * SIDE, 0};
@@ -202,9 +204,11 @@ static const char *random_case(arena *a, uint64_t seed) {
 ARENA_TEST(tiles_cover_random_shapes) {
   const device_table *cpu = device_table_named(a, "cpu");
   for (uint64_t seed = 0; seed < (getenv("PIPESPLIT_THOROUGH") ? 3000 : 90); seed++) {
-    if (!cpu_routines_named(instruction_sets[seed % 3])) continue;
+    if (!instruction_set_named(instruction_sets[seed % 3])) continue;
     setenv("PIPESPLIT_CPU", instruction_sets[seed % 3], 1);
     kernel_case c = {.text = random_case(a, seed), .spread = 1};
+    if (seed % 2) c = in_bf16(a, c);
+    if (seed % 6 == 5) unsetenv("PIPESPLIT_CPU"); /* for the best */
     if (check_kernel(a, (kernel_trial){cpu, 1, 0}, &c) !=
         check_kernel(a, (kernel_trial){cpu, 2 + (int)(seed % 7), 8}, &c))
       fail_msg("%s: threads or addresses change the bits", c.text);

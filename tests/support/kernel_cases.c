@@ -164,6 +164,61 @@ const kernel_case kernel_cases[] = {
   {.text = "attention_grad(f32[1, 0, 4], f32[1, 0, 4], f32[1, 3, 4], f32[1, 3, 4]) {heads = 2}"},
   {.text = "attention_grad(f32[1, 3, 4], f32[1, 3, 4], f32[1, 0, 4], f32[1, 0, 4]) {heads = 2}"},
 
+  {.text = "attention(f32[2, 37, 48], f32[2, 37, 16], f32[2, 37, 16], bool[2, 37]) "
+           "{heads = 6, causal = true}"},
+  {.text = "attention_grad(f32[2, 37, 48], f32[2, 37, 48], f32[2, 37, 16], f32[2, 37, 16], bool[2, 37]) "
+           "{heads = 6, causal = true}"},
+  {.text = "attention(f32[1, 150, 8], f32[1, 150, 4], f32[1, 150, 4]) "
+           "{heads = 2, causal = true, window = 40}"},
+  {.text = "attention_grad(f32[1, 150, 8], f32[1, 150, 8], f32[1, 150, 4], f32[1, 150, 4]) "
+           "{heads = 2, causal = true, window = 40}"},
+  {.text = "attention(f32[1, 140, 4], f32[1, 99, 4], f32[1, 99, 4]) "
+           "{heads = 1, window = 9, scale = -0.7}"},
+  {.text = "attention_grad(f32[1, 140, 4], f32[1, 140, 4], f32[1, 99, 4], f32[1, 99, 4]) "
+           "{heads = 1, window = 9, scale = -0.7}"},
+  {.text = "attention(f32[2, 70, 6], f32[2, 70, 6], f32[2, 70, 6], i32[2, 70], bool[2, 70]) "
+           "{heads = 2}", .ids = 3},
+  {.text = "attention_grad(f32[2, 70, 6], f32[2, 70, 6], f32[2, 70, 6], f32[2, 70, 6], i32[2, 70], bool[2, 70]) "
+           "{heads = 2}", .ids = 3},
+  {.text = "attention(f32[2, 9, 10], f32[2, 35, 5], f32[2, 35, 5], f32[2, 1, 35]) "
+           "{heads = 2, soft_cap = 1.5}"},
+  {.text = "attention_grad(f32[2, 9, 10], f32[2, 9, 10], f32[2, 35, 5], f32[2, 35, 5], f32[2, 1, 35]) "
+           "{heads = 2, soft_cap = 1.5}"},
+  {.text = "attention_grad_bias(f32[2, 9, 10], f32[2, 9, 10], f32[2, 35, 5], f32[2, 35, 5], f32[2, 1, 35]) "
+           "{heads = 2, soft_cap = 1.5}"},
+  {.text = "attention(f32[2, 67, 4], f32[2, 13, 4], f32[2, 13, 4], f32[2, 1, 67, 13], i64[2]) "
+           "{heads = 2, dropout = 0.3}", .ids = 9},
+  {.text = "attention_grad(f32[2, 67, 4], f32[2, 67, 4], f32[2, 13, 4], f32[2, 13, 4], f32[2, 1, 67, 13], i64[2]) "
+           "{heads = 2, dropout = 0.3}", .ids = 9},
+  {.text = "attention_grad_bias(f32[2, 67, 4], f32[2, 67, 4], f32[2, 13, 4], f32[2, 13, 4], f32[2, 1, 67, 13], i64[2]) "
+           "{heads = 2, dropout = 0.3}", .ids = 9},
+  {.text = "attention(f32[1, 9, 8], bf16[1, 9, 8], f32[1, 9, 8], f32[9, 9]) {heads = 2} : bf16[1, 9, 8]"},
+  {.text = "rotary(f32[2, 5, 120], f32[5, 40], f32[5, 40]) {heads = 3}"},
+  {.text = "rotary(f32[2, 5, 14], f32[2, 1, 5, 4], f32[2, 1, 5, 4]) {heads = 2, transposed = true}"},
+  {.text = "rotary(bf16[2, 5, 64], f32[1, 5, 32], f32[1, 5, 32]) {heads = 2} : bf16[2, 5, 64]"},
+  {.text = "rotation : f32[9, 6]"},
+  {.text = "rotation {part = \"sin\", theta = 50, factor = 8, original_length = 64} : f32[20, 16]"},
+  {.text = "swiglu(f32[9001], f32[9001])", .spread = 12},
+  {.text = "swiglu_grad(f32[9001], f32[9001], f32[9001])", .spread = 12},
+  {.text = "class_terms(f32[3, 30, 37], i64[3, 30], i64[1]) {size = 50}", .ids = 50, .spread = 8},
+  {.text = "class_terms(f32[40, 3], i8[40], i64[1]) {size = 2, ignore_index = 1}", .ids = 2},
+  {.text = "class_terms(f32[4, 3], i64[4], i64[1]) {size = 7}", .least_id = 7, .ids = 8, .failure = "0 to 6"},
+  {.text = "class_terms_grad(f32[90, 2], bf16[90, 37], i64[90], i64[1]) {size = 50} : bf16[90, 37]", .ids = 50, .spread = 8},
+  {.text = "class_terms_grad(f32[40, 2], f32[40, 3], u8[40], i64[1]) {size = 9, ignore_index = 1}", .ids = 5},
+  {.text = "round_once(f32[9001]) : bf16[9001]"},
+  {.text = "cast(f32[19]) {to = \"bf16\"}", .extremes = true},
+  {.text = "cast(i32[40]) {to = \"bf16\"}"},
+  {.text = "linear(bf16[7, 1100], f32[790, 1100], f32[790]) : bf16[7, 790]"},
+  {.text = "linear(f32[9, 33], f32[5, 33]) : bf16[9, 5]"},
+  {.text = "linear_grad(bf16[33, 65], f32[65, 129])"},
+  {.text = "linear_grad_weight(bf16[1031, 23], f32[1031, 49]) : f32[23, 49]"},
+  {.text = "mul(bf16[30, 41], f32[41]) : bf16[30, 41]"},
+  {.text = "layer_norm(bf16[9, 37], f32[37], f32[37]) : bf16[9, 37]"},
+  {.text = "rms_norm_grad_weight(bf16[9, 37], bf16[9, 37]) : f32[37]"},
+  {.text = "sum_to(bf16[75, 141]) : f32[141]"},
+  {.text = "embedding(f32[11, 37], i64[20]) : bf16[20, 37]", .ids = 11},
+  {.text = "embedding_grad(bf16[20, 37], i64[20]) : f32[11, 37]", .ids = 11},
+  {.text = "cross_entropy_grad(f32[], bf16[30, 37], i64[30]) : bf16[30, 37]", .ids = 37},
   {.text = "embedding(f32[11, 37], i64[3, 100])", .ids = 11},
   {.text = "embedding(f32[200, 3], u8[50])", .ids = 200},
   {.text = "embedding(f32[5, 3], i32[])", .ids = 5},

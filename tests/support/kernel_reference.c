@@ -40,16 +40,16 @@ static long double wrapped(uint64_t bits, dtype to) {
 }
 
 static long double combined(op_kind kind, dtype element, long double a, long double b) {
-  if (element == DTYPE_F32)
+  if (dtype_is_float(element))
     return kind == OP_ADD ? a + b : kind == OP_SUB ? a - b : kind == OP_MUL ? a * b : a / b;
   uint64_t x = bits_of(a), y = bits_of(b);
   return wrapped(kind == OP_ADD ? x + y : kind == OP_SUB ? x - y : x * y, element);
 }
 
 static long double converted(long double x, dtype from, dtype to) {
-  if (to == DTYPE_F32) return x;
+  if (dtype_is_float(to)) return x;
   if (to == DTYPE_BOOL) return x != 0;
-  if (from != DTYPE_F32) return wrapped(bits_of(x), to);
+  if (!dtype_is_float(from)) return wrapped(bits_of(x), to);
   long double least = to == DTYPE_U8 ? 0 : -ldexpl(1, 8 * dtype_size(to) - 1);
   return isnan(x) ? 0 : fminl(fmaxl(truncl(x), least), least + ldexpl(1, 8 * dtype_size(to)) - 1);
 }
@@ -78,6 +78,7 @@ static double activation(const op *o, double a, double b) {
     case OP_ERF: return erf(a);
     case OP_POW: return pow(a, op_float(o, "exponent"));
     case OP_GELU: return gelu(o, a);
+    case OP_SWIGLU: return silu(a) * b;
     case OP_RELU_GRAD: return b > 0 ? a : 0;
     case OP_SILU_GRAD: return a * (silu(b + h) - silu(b - h)) / (2 * h);
     case OP_TANH_GRAD: return a * (1 - b * b);
@@ -133,6 +134,16 @@ static int64_t place_with_rank(const op *o, const tensor *t, int64_t i) {
   }
 }
 
+static double rotation(const op *o, int64_t time, int64_t pair, int64_t width) {
+  double frequency = pow(op_float(o, "theta"), -2.0 * (double)pair / (double)width),
+         slowed = frequency / op_float(o, "factor");
+  double waves = op_float(o, "original_length") * frequency / (2 * M_PI);
+  double low = op_float(o, "low_frequency"), high = op_float(o, "high_frequency");
+  if (waves < high)
+    frequency = waves < low ? slowed : slowed + (frequency - slowed) * (waves - low) / (high - low);
+  return (op_string_is(o, "part", "sin") ? sin : cos)((double)time * frequency);
+}
+
 /* Element i of the result, for the ops where that is one expression. */
 static long double element(const module *m, const op *o, const kernel_call *call, const tensor *t,
                            int64_t i) {
@@ -154,6 +165,7 @@ static long double element(const module *m, const op *o, const kernel_call *call
       const tensor *chosen = &t[t[0].at[broadcast_source(x, y, i)] != 0 ? 1 : 2];
       return chosen->at[broadcast_source(chosen->type, y, i)];
     }
+    case OP_ROTATION: return rotation(o, i / y->dims[1], i % (y->dims[1] / 2), y->dims[1]);
     case OP_IOTA: return (long double)index_along(y, op_axis(o, y), i);
     case OP_GATHER: return t[0].at[on_line(o, x, y, i, (int64_t)t[1].at[i])];
     case OP_CUMSUM: {
@@ -287,39 +299,23 @@ static void norm(const op *o, const tensor *t, const tensor *y) {
   }
 }
 
-/* One query of one head: `query` is where it starts, and `keys` where its first key does. */
-static void attend(const op *o, const tensor *t, int64_t query, int64_t keys, int64_t seen,
-                   long double *scores) {
-  bool gradient = o->kind == OP_ATTENTION_GRAD;
-  const tensor *q = &t[gradient], *k = q + 1, *v = q + 2;
-  int64_t stride = width_of(q), width = stride / op_int(o, "heads");
-  double root = sqrt((double)width), mean = 0;
-  for (int64_t j = 0; j < seen; j++)
-    scores[j] = dot(q->at + query, 1, k->at + keys + j * stride, 1, width) / root;
-  double whole = log_sum_exp(scores, 1, seen);
-  for (int64_t j = 0; j < seen; j++) {
-    scores[j] = exp((double)scores[j] - whole);
-    if (gradient) mean += (double)scores[j] * dot(t[0].at + query, 1, v->at + keys + j * stride, 1, width);
-  }
-  for (int64_t i = 0; !gradient && i < width; i++)
-    t[3].at[query + i] = dot(scores, 1, v->at + keys + i, stride, seen);
-  for (int64_t j = 0, key = keys; gradient && j < seen; j++, key += stride) {
-    long double slope = scores[j] * (dot(t[0].at + query, 1, v->at + key, 1, width) - mean) / root;
-    for (int64_t i = 0; i < width; i++) {
-      t[4].at[query + i] += slope * k->at[key + i];
-      t[5].at[key + i] += slope * q->at[query + i];
-      t[6].at[key + i] += scores[j] * t[0].at[query + i];
+static void class_terms(const op *o, const tensor *t) {
+  bool gradient = o->kind == OP_CLASS_TERMS_GRAD;
+  const tensor *logits = &t[gradient], *labels = logits + 1;
+  int64_t first = (int64_t)logits[2].at[0], width = width_of(logits), classes = op_int(o, "size") - first;
+  if (classes > width) classes = width;
+  for (int64_t row = 0; row < labels->count; row++) {
+    if (labels->at[row] == op_int(o, "ignore_index")) continue;
+    const long double *x = logits->at + row * width;
+    double whole = log_sum_exp(x, 1, classes);
+    if (!gradient) t[3].at[2 * row] = whole;
+    for (int64_t i = 0; i < classes; i++) {
+      bool is_label = labels->at[row] == first + i;
+      if (gradient)
+        t[4].at[row * width + i] =
+            t[0].at[2 * row] * exp((double)x[i] - whole) + is_label * t[0].at[2 * row + 1];
+      if (!gradient && is_label) t[3].at[2 * row + 1] = x[i];
     }
-  }
-}
-
-static void attention(arena *a, const op *o, const tensor *t) {
-  int64_t queries = t[0].type->dims[1], keys = t[2].type->dims[1], stride = width_of(t);
-  long double *scores = tensor_of(a, t[2].type).at;
-  for (int64_t at = 0; at < t[0].count; at += stride / op_int(o, "heads")) {
-    int64_t time = at / stride % queries, sequence = at / stride / queries;
-    int64_t seen = op_bool(o, "causal") && time < keys ? time + 1 : keys;
-    attend(o, t, at, sequence * keys * stride + at % stride, seen, scores);
   }
 }
 
@@ -373,8 +369,18 @@ static void update(const op *o, const tensor *t, double step) {
   }
 }
 
+long double rounded_to_bf16(long double x) {
+  int exponent;
+  long double fraction = frexpl(x, &exponent);
+  return ldexpl(rintl(fraction * 256), exponent - 8);
+}
+
 void reference_kernel(arena *a, const module *m, const op *o, const kernel_call *call, tensor *buffers) {
   const tensor *t = buffers, *y = &t[o->arg_count + o->result_count - 1];
+  bool is_product = o->kind == OP_LINEAR || o->kind == OP_MATMUL || o->kind == OP_LINEAR_GRAD ||
+                    o->kind == OP_LINEAR_GRAD_WEIGHT;
+  for (int k = 0; is_product && find_halves(m, o) && k < 2; k++)
+    for (int64_t i = 0; i < t[k].count; i++) t[k].at[i] = rounded_to_bf16(t[k].at[i]);
   switch (o->kind) {
     case OP_LINEAR:
     case OP_LINEAR_GRAD:
@@ -389,7 +395,21 @@ void reference_kernel(arena *a, const module *m, const op *o, const kernel_call 
     case OP_RMS_NORM_GRAD:
     case OP_RMS_NORM_GRAD_WEIGHT: norm(o, t, y); break;
     case OP_ATTENTION:
-    case OP_ATTENTION_GRAD: attention(a, o, t); break;
+    case OP_ATTENTION_GRAD_BIAS:
+    case OP_ATTENTION_GRAD: reference_attention(a, m, o, call, t); break;
+    case OP_ROTARY: reference_rotary(o, t); break;
+    case OP_CLASS_TERMS:
+    case OP_CLASS_TERMS_GRAD: class_terms(o, t); break;
+    case OP_ROUND_ONCE:
+      if (!call->accumulate) memcpy(y->at, t->at, t->count * sizeof *t->at);
+      break;
+    case OP_SWIGLU_GRAD:
+      for (int64_t i = 0; i < t->count; i++) {
+        double gate = (double)t[1].at[i];
+        t[3].at[i] = t[0].at[i] * t[2].at[i] * (silu(gate + 1e-5) - silu(gate - 1e-5)) / 2e-5;
+        t[4].at[i] = t[0].at[i] * silu(gate);
+      }
+      break;
     case OP_CROSS_ENTROPY:
     case OP_CROSS_ENTROPY_GRAD: cross_entropy(o, t); break;
     case OP_CONCAT:

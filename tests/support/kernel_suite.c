@@ -7,10 +7,11 @@
 #include "ir/base/memory_map.h"
 #include "ir/base/name_map.h"
 #include "runtime/device/philox.h"
+#include "runtime/device/scalars.h"
 #include "tests/support/support.h"
 
 /* As a float the guard is NaN, so reading past a buffer spoils the result as surely as writing shows. */
-enum { GUARD_BYTES = 256, GUARD = 0xff, MOST_BUFFERS = 8 };
+enum { GUARD_BYTES = 256, GUARD = 0xff, MOST_BUFFERS = 12 };
 
 /* With `state`, the op is in the form that adds to a state of that type. */
 static module *expand(arena *a, const char *text, const type *state) {
@@ -50,6 +51,7 @@ static long double element_at(const void *buffer, dtype element, int64_t i) {
     case DTYPE_I64: return ((const int64_t *)buffer)[i];
     case DTYPE_F32: return ((const float *)buffer)[i];
     case DTYPE_F64: return ((const double *)buffer)[i];
+    case DTYPE_BF16: return float_of_bf16(((const uint16_t *)buffer)[i]);
     default: return ((const uint16_t *)buffer)[i];
   }
 }
@@ -70,8 +72,8 @@ static void draw(const kernel_case *c, void *buffer, const type *t, int which, b
       case DTYPE_F64: ((double *)buffer)[i] = real; break;
       case DTYPE_I64: ((uint64_t *)buffer)[i] = bits; break;
       case DTYPE_I32: ((uint32_t *)buffer)[i] = (uint32_t)bits; break;
-      case DTYPE_F16:
-      case DTYPE_BF16: ((uint16_t *)buffer)[i] = (uint16_t)bits; break;
+      case DTYPE_BF16: ((uint16_t *)buffer)[i] = bf16_of_float((float)real); break;
+      case DTYPE_F16: ((uint16_t *)buffer)[i] = (uint16_t)bits; break;
       default: ((uint8_t *)buffer)[i] = (uint8_t)(t->dtype == DTYPE_BOOL ? bits & 1 : bits);
     }
   }
@@ -156,18 +158,27 @@ static void run_twice(arena *a, void *data) {
   if (memcmp(first, b->after, b->bytes) != 0) fail_msg("%s: a second run gives other bits", b->c->text);
 }
 
+/* Attention rounds its weights, and these others round each partial sum. */
+static bool rounds_on_the_way(op_kind kind, dtype result) {
+  bool adds = kind == OP_DISPATCH || kind == OP_COMBINE || kind == OP_SCATTER_ADD ||
+              kind == OP_EMBEDDING_GRAD || kind == OP_ROUTE_GRAD;
+  return (adds && result == DTYPE_BF16) || op_attr_spec(kind, "soft_cap");
+}
+
 /* Rounding errors scale with the terms of a sum, not with what is left of it; the largest element stands for
  * those. */
 static void compare(const bench *b, int i) {
   const tensor *t = &b->expected[i];
   dtype element = t->type->dtype;
-  double share = element == DTYPE_F32 ? 1e-5 : element == DTYPE_F64 ? 1e-12 : 0, peak = 0.05;
+  double share = is_computed_real(element) ? 1e-5 : element == DTYPE_F64 ? 1e-12 : 0, peak = 0.05;
+  if (find_halves(b->m, b->o) && rounds_on_the_way(b->o->kind, element)) share = 0.012;
   for (int64_t j = 0; j < t->count && !b->c->extremes; j++)
     if (isfinite(t->at[j])) peak = fmax(peak, fabs((double)t->at[j]));
   for (int64_t j = 0; j < t->count; j++) {
     long double got = element_at(b->after + b->offsets[i], element, j), wanted = t->at[j];
     if (got == wanted || (isnan(got) && isnan(wanted))) continue;
-    if (isfinite(wanted) && fabsl(got - wanted) <= share * fmaxl(peak, fabsl(wanted))) continue;
+    long double rounding = element == DTYPE_BF16 ? fabsl(wanted) / 256 : 0;
+    if (isfinite(wanted) && fabsl(got - wanted) <= rounding + share * fmaxl(peak, fabsl(wanted))) continue;
     fail_msg("%s%s: buffer %d, element %" PRId64 " is %.12Lg, not %.12Lg", b->c->text,
              b->call.accumulate ? ", accumulating" : "", i, j, got, wanted);
   }
@@ -213,12 +224,25 @@ uint64_t check_kernel(arena *a, kernel_trial trial, const kernel_case *c) {
   return hash;
 }
 
+kernel_case in_bf16(arena *a, kernel_case c) {
+  op_kind kind = op_kind_named(c.text, strcspn(c.text, "( "));
+  bool takes_bf16 =
+      (op_rounds(kind) && kind != OP_CLASS_TERMS_GRAD) || kind == OP_CAST || kind == OP_CONSTANT;
+  if (!takes_bf16 || strstr(c.text, "bf16") || !strstr(c.text, "f32[") || strstr(c.text, "i64[]"))
+    return (kernel_case){0};
+  for (const char *at; (at = strstr(c.text, "f32["));)
+    c.text = arena_format(a, "%.*sbf16%s", (int)(at - c.text), c.text, at + 3);
+  return c;
+}
+
 const uint64_t *check_all_kernels(arena *a, kernel_trial trial) {
   bool covered[OP_KIND_COUNT] = {0};
   uint64_t *hashes = arena_alloc(a, kernel_case_count, sizeof *hashes);
   for (int i = 0; i < kernel_case_count; i++) {
     const char *text = kernel_cases[i].text;
     hashes[i] = check_kernel(a, trial, &kernel_cases[i]);
+    kernel_case narrow = in_bf16(a, kernel_cases[i]);
+    if (narrow.text) hashes[i] = hashes[i] * 31 + check_kernel(a, trial, &narrow);
     covered[op_kind_named(text, strcspn(text, "( "))] = true;
   }
   const unsigned interpreted =

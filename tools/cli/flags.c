@@ -169,6 +169,8 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--micro-batch-size", "N", FLAG_COUNT, &l->micro_batch_size,
        "the rows of inputs that leave them open"},
       {"--sequence", "T", FLAG_COUNT, &l->sequence, "the size of their other open axes"},
+      {"--precision", "TYPE", FLAG_TEXT, &l->precision,
+       "of products, activations and messages: f32 (the default) or bf16"},
       {"--recompute", NULL, FLAG_SWITCH, &l->recompute, "remake activations in backward, to save memory"},
       {0},
   };

@@ -101,7 +101,9 @@ class _Import:
         def plain(op: Op) -> Op:
             if op.name == "dropout":
                 return dataclasses.replace(op, name="scale", attrs={"by": 1.0})
-            return dataclasses.replace(op, attrs={k: x for k, x in op.attrs.items() if k != "weight_decay"})
+            return dataclasses.replace(
+                op, attrs={k: x for k, x in op.attrs.items() if k not in ("weight_decay", "dropout")}
+            )
 
         return text_of([plain(op) for op in self.graph.needed_by(last)], self.names, {})
 

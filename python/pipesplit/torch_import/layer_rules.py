@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from .attention_rules import spelled_attention
 from .call import Call, require, rule
-from .graph import Graph, Value
+from .graph import Value
 from .tensor_rules import take_rows
 
 _MEAN, _SUM = 1, 2  # torch's numbers for a loss's reduction
@@ -26,7 +27,7 @@ def _linear(call: Call, x: Any, weight: Any, bias: Any) -> Value:
 @rule("matmul mm bmm")
 def _matmul(call: Call, *factors: Any) -> Value:
     a, b = _floats(call, *factors)
-    return call.graph.matmul(a, b, call.shape)
+    return spelled_attention(call, a, b) or call.graph.matmul(a, b, call.shape)
 
 
 @rule("addmm baddbmm")
@@ -92,72 +93,6 @@ def _layer_norm(call: Call, x: Any, sizes: list[int], weight: Any, bias: Any, ep
 @rule("rms_norm")
 def _rms_norm(call: Call, x: Any, sizes: list[int], weight: Any, eps: float | None) -> Value:
     return _norm(call, x, sizes, torch.finfo(torch.float32).eps if eps is None else eps, (weight, 1))
-
-
-def _share_heads(graph: Graph, x: Value, heads: int) -> Value:
-    """Grouped-query attention: each key or value head serves a run of query heads."""
-    *batch, groups, time, width = x.shape
-    spread = graph.reshape(x, (*batch, groups, 1, time, width))
-    return graph.reshape(
-        graph.broadcast(spread, (*batch, groups, heads // groups, time, width)), (*batch, heads, time, width)
-    )
-
-
-def _simplify_mask(mask: Any, causal: bool, queries: int, keys: int) -> tuple[Any, bool]:
-    """Drops a constant mask that hides nothing, or just the future; our causal attention is square."""
-    past = torch.ones(queries, keys, dtype=torch.bool).tril()
-    if causal:
-        mask = past
-    if not isinstance(mask, torch.Tensor):
-        return mask, False
-    seen = mask if mask.dtype == torch.bool else mask == 0
-    if mask.dtype != torch.bool and not (seen | (mask <= torch.finfo(mask.dtype).min)).all():
-        return mask, False
-    if seen.all():
-        return None, False
-    return (None, True) if queries == keys and (seen.cpu() == past).all() else (mask, False)
-
-
-def _fused_attention(graph: Graph, q: Value, k: Value, v: Value, scale: float, causal: bool) -> Value:
-    batch, heads, time, width = q.shape
-    q, k, v = (graph.reshape(graph.swap(x, 1, 2), (batch, x.shape[2], heads * width)) for x in (q, k, v))
-    if not math.isclose(scale, width**-0.5, rel_tol=1e-9):
-        q = graph.scale(q, scale * width**0.5)
-    y = graph.pure("attention", q, k, v, heads=heads, causal=causal)
-    return graph.swap(graph.reshape(y, (batch, time, heads, width)), 1, 2)
-
-
-def _spelled_attention(call: Call, q: Value, k: Value, v: Value, scale: float, mask: Any, p: float) -> Value:
-    graph = call.graph
-    scores = graph.scale(graph.matmul(q, graph.swap(k, -1, -2), (*call.shape[:-1], k.shape[-2])), scale)
-    blind = None
-    if mask is not None:
-        bias = call.value(mask)
-        if bias.dtype == "bool":
-            bias = graph.masked_fill(graph.constant(0), graph.negation(bias), -math.inf)
-        # In torch, a query that may see no key gives zeros, and not NaN.
-        blind = graph.negation(
-            graph.reduce("sum", graph.compare(bias, "ne", graph.constant(-math.inf)), [-1])
-        )
-        scores = graph.combine("add", scores, graph.masked_fill(bias, blind, 0))
-    y = graph.matmul(graph.dropout(graph.pure("softmax", scores, axis=-1), p), v, call.shape)
-    return y if blind is None else graph.masked_fill(y, blind, 0)
-
-
-@rule("scaled_dot_product_attention")
-def _attention(
-    call: Call, q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: float | None, grouped: bool
-) -> Value:
-    q, k, v = _floats(call, q, k, v)
-    if grouped:
-        k, v = (_share_heads(call.graph, x, q.shape[-3]) for x in (k, v))
-    scale = q.shape[-1] ** -0.5 if scale is None else scale
-    mask, causal = _simplify_mask(mask, causal, q.shape[-2], k.shape[-2])
-    if mask is None and not p and len(q.shape) == 4 and q.shape == k.shape == v.shape:
-        return _fused_attention(call.graph, q, k, v, scale, causal)
-    if causal:
-        mask = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
-    return _spelled_attention(call, q, k, v, scale, mask, p)
 
 
 @rule("cross_entropy_loss")

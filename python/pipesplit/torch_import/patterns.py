@@ -80,9 +80,18 @@ def _rms_norm(graph: Graph, y: Value) -> Value | None:
     return None
 
 
+def _swiglu(graph: Graph, y: Value) -> Value | None:
+    for gate, up in (y.op.args, y.op.args[::-1]) if y.made_by("mul") else ():
+        if gate.made_by("silu") and gate.shape == up.shape:
+            return graph.pure("swiglu", gate.source, up)
+    return None
+
+
 def recognise(graph: Graph, y: Value) -> Value:
     """One op that computes `y`, where there is one; else y."""
     if y.dtype != "f32" or y.op.name not in ("mul", "div", "scale"):
         return y
-    found = _activation(graph, y) or (None if y.made_by("scale") else _rms_norm(graph, y))
+    found = (
+        _activation(graph, y) or (None if y.made_by("scale") else _rms_norm(graph, y)) or _swiglu(graph, y)
+    )
     return found if found and found.shape == y.shape else y

@@ -1,107 +1,145 @@
-/* Attention for one head, a block of queries at a time. Scores are held as [key][query], so each query is a
- * lane and its softmax needs no sums across lanes. A causal block stops at the last key that it can see. */
+/* Attention for one head. Its keys and values are packed once, and meet a block of queries at a time. */
 #ifndef RUNTIME_CPU_VECTOR_ATTENTION_H
 #define RUNTIME_CPU_VECTOR_ATTENTION_H
 
-#include "runtime/cpu/vector/softmax.h"
-#include "runtime/cpu/vector/tiles.h"
-#include "runtime/cpu/vector/transpose.h"
+#include "runtime/cpu/vector/scores.h"
+#include "runtime/cpu/vector/words.h"
 
-typedef struct query_block {
-  const attention_head *head;
-  int64_t first, queries, keys;
-  float *columns; /* [width][QUERY_BLOCK] */
-} query_block;
-
-static query_block query_block_at(const attention_head *h, int64_t first, float *columns) {
-  int64_t queries = smaller(QUERY_BLOCK, h->queries - first);
-  return (query_block){h, first, queries, h->causal ? smaller(h->keys, first + queries) : h->keys, columns};
+/* Hands out the scratch. attention_scratch_floats counts what is taken. */
+static words take_words(float **scratch, int64_t rows, int64_t stride) {
+  words taken = {*scratch, stride};
+  *scratch += rows * stride;
+  return taken;
 }
 
-/* scores[key][query] = by_key[key] . by_query[query] / sqrt(width) */
-static void score(const query_block *b, float *scores, const float *by_key, const float *by_query) {
-  const attention_head *h = b->head;
-  float scale = 1 / sqrtf((float)h->width);
-  if (b->queries < QUERY_BLOCK) memset(b->columns, 0, h->width * QUERY_BLOCK * sizeof(float));
-  transpose(b->columns, QUERY_BLOCK, by_query + b->first * h->stride, h->stride, b->queries, h->width);
-  for (int64_t i = 0; i < h->width * QUERY_BLOCK; i += LANES)
-    store(b->columns + i, load(b->columns + i) * scale);
-  multiply_in_cache((product){{by_key, h->stride, false},
-                              {b->columns, QUERY_BLOCK, false},
-                              scores,
-                              QUERY_BLOCK,
-                              b->keys,
-                              h->width,
-                              round_up(b->queries, LANES),
-                              false,
-                              NULL});
+/* As a left factor with a row for each key, or else for each unit of depth. */
+static words pack_keys(const attention_shape *s, float **scratch, reals from, bool by_key) {
+  int64_t rows = by_key ? s->keys : s->depth, inner = by_key ? s->depth : s->keys;
+  words packed = take_words(scratch, with_margin(rows), left_stride(words_for(inner, s->rounds)));
+  pack_left(packed, (factor){from, s->key_heads * s->depth, !by_key}, rows, inner, s->rounds);
+  return packed;
 }
 
-static void find_weights(const query_block *b, float *weights, const float *q, const float *k) {
-  score(b, weights, k, q);
-  for (int64_t key = b->first + 1; b->head->causal && key < b->keys; key++)
-    for (int64_t i = 0; i < key - b->first; i += LANES) {
-      float *at = weights + key * QUERY_BLOCK + i;
-      store(at, if_less(lane_numbers(), splat((float)(key - b->first - i)), splat(-INFINITY), load(at)));
-    }
-  softmax_columns(weights, weights, b->keys, round_up(b->queries, LANES), QUERY_BLOCK);
+INLINE factor block_rows(const query_block *b, reals all, bool transposed) {
+  int64_t stride = b->shape->heads * b->shape->depth;
+  return (factor){reals_from(all, b->first * stride), stride, transposed};
 }
 
-/* by_query[query] = the sum over keys of weights[key][query] * by_key[key] */
-static void gather_keys(const query_block *b, float *by_query, const float *weights, const float *by_key) {
-  const attention_head *h = b->head;
-  multiply_in_cache((product){{weights, QUERY_BLOCK, true},
-                              {by_key, h->stride, false},
-                              by_query + b->first * h->stride,
-                              h->stride,
-                              b->queries,
-                              b->keys,
-                              h->width,
-                              false,
-                              NULL});
+INLINE matrix matrix_at(words w, int64_t row, int64_t word) {
+  return (matrix){w.at + row * w.stride + word, w.stride, false};
+}
+
+/* scores[key][query] = by_key[key] . by_query[query] */
+static void score(const query_block *b, words scores, words by_key, reals by_query, float *spare) {
+  const attention_shape *s = b->shape;
+  words columns = {spare, b->stride};
+  pack_right(columns, block_rows(b, by_query, true), s->depth, b->queries, s->rounds);
+  multiply_words((product){matrix_at(by_key, b->first_key, 0), matrix_at(columns, 0, 0), scores.at,
+                           scores.stride, b->keys, words_for(s->depth, s->rounds), b->queries, false, NULL},
+                 s->rounds);
+}
+
+/* by_query[query] = the sum over keys of weights[key][query] * by_depth[][key], times any share. It packs
+ * the weights in place. */
+static void gather_keys(const query_block *b, reals by_query, words weights, words by_depth,
+                        const float *shares, float *spare) {
+  const attention_shape *s = b->shape;
+  float *turned = spare + with_margin(s->depth) * b->stride;
+  if (s->rounds)
+    pack_across(weights, as_reals(weights.at), weights.stride, round_up(b->queries, LANES), b->keys, true);
+  multiply_words(
+      (product){matrix_at(by_depth, 0, b->first_key / terms_in_word(s->rounds)), matrix_at(weights, 0, 0),
+                spare, b->stride, s->depth, words_for(b->keys, s->rounds), b->queries, false, NULL},
+      s->rounds);
+  transpose(turned, s->depth, spare, b->stride, s->depth, b->queries);
+  factor to = block_rows(b, by_query, false);
+  for (int64_t query = 0; query < b->queries; query++)
+    for (int64_t i = 0, left = s->depth; left > 0; i += LANES, left -= LANES)
+      store_reals(to.at, query * to.stride + i,
+                  load_some(turned + query * s->depth + i, left) * (shares ? shares[query] : 1), left);
 }
 
 /* by_key[key] += the sum over queries of weights[key][query] * by_query[query] */
-static void add_to_keys(const query_block *b, float *by_key, const float *weights, const float *by_query) {
-  const attention_head *h = b->head;
-  multiply_in_cache((product){{weights, QUERY_BLOCK, false},
-                              {by_query + b->first * h->stride, h->stride, false},
-                              by_key,
-                              h->stride,
-                              b->keys,
-                              b->queries,
-                              h->width,
-                              true,
-                              NULL});
+static void add_to_keys(const query_block *b, words by_key, words weights, reals by_query, words rounded,
+                        float *spare) {
+  const attention_shape *s = b->shape;
+  words rows = {spare, by_key.stride};
+  pack_right(rows, block_rows(b, by_query, false), b->queries, s->depth, s->rounds);
+  if (s->rounds) {
+    pack_along(rounded, as_reals(weights.at), weights.stride, b->keys, b->queries, true);
+    memset(rounded.at + b->keys * rounded.stride, 0, WORD_STRIP * (size_t)rounded.stride * sizeof(float));
+  }
+  multiply_words((product){matrix_at(s->rounds ? rounded : weights, 0, 0), matrix_at(rows, 0, 0),
+                           by_key.at + b->first_key * by_key.stride, by_key.stride, b->keys,
+                           words_for(b->queries, s->rounds), s->depth, true, NULL},
+                 s->rounds);
 }
 
-static void attention(const attention_head *h, float *const *buffers, float *scratch) {
-  const float *q = buffers[0], *k = buffers[1], *v = buffers[2];
-  float *y = buffers[3], *weights = scratch + h->width * QUERY_BLOCK;
-  for (int64_t first = 0; first < h->queries; first += QUERY_BLOCK) {
-    query_block b = query_block_at(h, first, scratch);
-    find_weights(&b, weights, q, k);
-    gather_keys(&b, y, weights, v);
+INLINE int64_t block_size(const attention_shape *s) { return MOST_QUERIES / 2 * terms_in_word(s->rounds); }
+
+static void attention(const attention_head *h, float *scratch) {
+  const attention_shape *s = h->shape;
+  words k = pack_keys(s, &scratch, h->k, true), v = pack_keys(s, &scratch, h->v, false);
+  words weights = take_words(&scratch, with_margin(s->keys), block_size(s));
+  if (s->rounds) open_tiles();
+  for (int64_t first = 0; first < s->queries; first += block_size(s)) {
+    query_block b = query_block_at(h, first, block_size(s));
+    score(&b, weights, k, h->q, scratch);
+    weigh(&b, weights.at, NULL);
+    drop_weights(&b, weights.at);
+    gather_keys(&b, h->y, weights, v, b.shares, scratch);
   }
+  if (s->rounds) close_tiles();
 }
 
-static void attention_grad(const attention_head *h, float *const *buffers, float *scratch) {
-  const float *dy = buffers[0], *q = buffers[1], *k = buffers[2], *v = buffers[3];
-  float *dq = buffers[4], *dk = buffers[5], *dv = buffers[6];
-  float *weights = scratch + h->width * QUERY_BLOCK, *slopes = weights + h->keys * QUERY_BLOCK;
-  for (int64_t key = 0; key < h->keys; key++) {
-    memset(dk + key * h->stride, 0, h->width * sizeof *dk);
-    memset(dv + key * h->stride, 0, h->width * sizeof *dv);
+static void write_bias_gradient(const query_block *b, const float *slopes) {
+  for (int64_t query = 0; query < b->queries; query++)
+    for (int64_t key = 0, row = -b->first_key; key < b->shape->keys; key++, row++)
+      set_real(b->head->dbias, (b->first + query) * b->shape->keys + key,
+               row >= 0 && row < b->keys ? slopes[row * b->stride + query] : 0);
+}
+
+static words take_key_sums(const attention_shape *s, float **scratch) {
+  words sums = take_words(scratch, with_margin(s->keys), round_up(s->depth, WORD_MARGIN));
+  memset(sums.at, 0, (size_t)(*scratch - sums.at) * sizeof(float));
+  return sums;
+}
+
+static void write_key_sums(const attention_head *h, reals to, words sums) {
+  for (int64_t key = 0; to.data && key < h->shape->keys; key++)
+    for (int64_t i = 0, left = h->shape->depth; left > 0; i += LANES, left -= LANES)
+      store_reals(to, key * h->dk_stride + i, load(sums.at + key * sums.stride + i), left);
+}
+
+static void attention_grad(const attention_head *h, float *scratch) {
+  const attention_shape *s = h->shape;
+  int64_t size = block_size(s), rows = with_margin(s->keys);
+  words k = pack_keys(s, &scratch, h->k, true), v = pack_keys(s, &scratch, h->v, true);
+  words k_by_depth = pack_keys(s, &scratch, h->k, false);
+  words dk = take_key_sums(s, &scratch), dv = take_key_sums(s, &scratch);
+  words weights = take_words(&scratch, rows, size), slopes = take_words(&scratch, rows, size);
+  words rounded = take_words(&scratch, rows, MOST_QUERIES / 2);
+  float *cap_slopes = s->soft_cap > 0 && !h->dbias.data ? take_words(&scratch, rows, size).at : NULL;
+  if (s->rounds) open_tiles();
+  for (int64_t first = 0; first < s->queries; first += size) {
+    query_block b = query_block_at(h, first, size);
+    score(&b, weights, k, h->q, scratch);
+    weigh(&b, weights.at, cap_slopes);
+    score(&b, slopes, v, h->y, scratch);
+    drop_weights(&b, slopes.at);
+    differentiate_weights(&b, weights.at, slopes.at, cap_slopes, h->dbias.data ? 1 : s->scale);
+    if (h->dbias.data) {
+      write_bias_gradient(&b, slopes.at);
+      continue;
+    }
+    drop_weights(&b, weights.at);
+    add_to_keys(&b, dv, weights, h->y, rounded, scratch);
+    add_to_keys(&b, dk, slopes, h->q, rounded, scratch);
+    gather_keys(&b, h->dq, slopes, k_by_depth, NULL, scratch);
   }
-  for (int64_t first = 0; first < h->queries; first += QUERY_BLOCK) {
-    query_block b = query_block_at(h, first, scratch);
-    find_weights(&b, weights, q, k);
-    add_to_keys(&b, dv, weights, dy);
-    score(&b, slopes, v, dy);
-    softmax_grad_columns(slopes, slopes, weights, b.keys, round_up(b.queries, LANES), QUERY_BLOCK);
-    gather_keys(&b, dq, slopes, k);
-    add_to_keys(&b, dk, slopes, q);
-  }
+  if (s->rounds) close_tiles();
+  write_key_sums(h, h->dk, dk);
+  write_key_sums(h, h->dv, dv);
 }
 
 #endif

@@ -32,17 +32,17 @@ INLINE random_words random_blocks(random_stream stream, uint64_t index) {
   return (random_words){(bit_vector)low_pairs(ab, cd), (bit_vector)high_pairs(ab, cd)};
 }
 
-INLINE void drop_lanes(float *y, const float *x, int64_t left, dropout_rule rule, bit_vector words) {
+INLINE void drop_lanes(reals y, reals x, int64_t left, dropout_rule rule, bit_vector words) {
   int_vector kept = (words >= (uint32_t)rule.threshold) & -(rule.threshold <= UINT32_MAX);
-  store_some(y, (vector)((int_vector)(load_some(x, left) * rule.scale) & kept), left);
+  store_reals(y, 0, (vector)((int_vector)(load_reals(x, 0, left) * rule.scale) & kept), left);
 }
 
-static void dropout(float *y, const float *x, int64_t count, dropout_rule rule, random_stream stream,
-                    int64_t first) {
+static void dropout(reals y, reals x, int64_t count, dropout_rule rule, random_stream stream, int64_t first) {
   for (int64_t i = 0, left = count; left > 0; i += 2 * LANES, left -= 2 * LANES) {
     random_words words = random_blocks(stream, (uint64_t)(first + i) / 4);
-    drop_lanes(y + i, x + i, left, rule, words.first);
-    if (left > LANES) drop_lanes(y + i + LANES, x + i + LANES, left - LANES, rule, words.second);
+    drop_lanes(reals_from(y, i), reals_from(x, i), left, rule, words.first);
+    if (left > LANES)
+      drop_lanes(reals_from(y, i + LANES), reals_from(x, i + LANES), left - LANES, rule, words.second);
   }
 }
 

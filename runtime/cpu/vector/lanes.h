@@ -37,6 +37,7 @@ INLINE vector lane_numbers(void) {
 
 /* load_part and store_part take the first `count` lanes, from 0 to LANES; the rest load as zero.
  * maximum gives b where either is NaN. if_less(a, b, yes, no) is a < b ? yes : no.
+ * load_halves and store_halves move the low 16 bits of each lane; the high bits are zero.
  * A quad is four lanes: load_quads takes each from `step` floats further on, and the interleaves work within
  * each, taking lanes in turn from the low or high halves of a and b, singly or in pairs. */
 #if defined(__AVX512F__)
@@ -62,6 +63,12 @@ INLINE vector load_quads(const float *from, int64_t step) {
   v = _mm512_mask_broadcast_f32x4(v, 0x00f0, _mm_loadu_ps(from + step));
   v = _mm512_mask_broadcast_f32x4(v, 0x0f00, _mm_loadu_ps(from + 2 * step));
   return _mm512_mask_broadcast_f32x4(v, 0xf000, _mm_loadu_ps(from + 3 * step));
+}
+INLINE bit_vector load_halves(const void *from) {
+  return (bit_vector)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+INLINE void store_halves(void *to, bit_vector v) {
+  _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((__m512i)v));
 }
 INLINE vector interleave_low(vector a, vector b) { return _mm512_unpacklo_ps(a, b); }
 INLINE vector interleave_high(vector a, vector b) { return _mm512_unpackhi_ps(a, b); }
@@ -98,6 +105,13 @@ INLINE float largest_lane(vector v) {
   return half[0] > half[1] ? half[0] : half[1];
 }
 INLINE vector load_quads(const float *from, int64_t step) { return _mm256_loadu2_m128(from + step, from); }
+INLINE bit_vector load_halves(const void *from) {
+  return (bit_vector)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+INLINE void store_halves(void *to, bit_vector v) {
+  _mm_storeu_si128(
+      to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1)));
+}
 INLINE vector interleave_low(vector a, vector b) { return _mm256_unpacklo_ps(a, b); }
 INLINE vector interleave_high(vector a, vector b) { return _mm256_unpackhi_ps(a, b); }
 INLINE vector low_pairs(vector a, vector b) { return _mm256_shuffle_ps(a, b, 0x44); }
@@ -128,6 +142,13 @@ INLINE float largest_lane(vector v) {
   return v[0] > v[1] ? v[0] : v[1];
 }
 INLINE vector load_quads(const float *from, __attribute__((unused)) int64_t step) { return load(from); }
+typedef uint16_t half_lanes __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+INLINE bit_vector load_halves(const void *from) {
+  return __builtin_convertvector(*(const half_lanes *)from, bit_vector);
+}
+INLINE void store_halves(void *to, bit_vector v) {
+  *(half_lanes *)to = __builtin_convertvector(v, half_lanes);
+}
 INLINE vector interleave_low(vector a, vector b) { return (vector){a[0], b[0], a[1], b[1]}; }
 INLINE vector interleave_high(vector a, vector b) { return (vector){a[2], b[2], a[3], b[3]}; }
 INLINE vector low_pairs(vector a, vector b) { return (vector){a[0], a[1], b[0], b[1]}; }
@@ -149,6 +170,43 @@ INLINE void store_some(float *to, vector v, int64_t left) {
   else
     store_part(to, v, left);
 }
+/* As bf16_of_float, in the high half of each lane. Arithmetic makes only quiet NaNs, but files hold any. */
+INLINE bit_vector rounded_bits(vector v) {
+  bit_vector bits = (bit_vector)v, size = bits & 0x7fffffffU;
+  bit_vector nearest = bits + 0x7fff + (bits >> 16 & 1), cut = bits | (size + 0x7fffff) >> 31 << 22;
+  return (bit_vector)if_less((vector)size, splat(0x1.fep127F), (vector)nearest, (vector)cut);
+}
+
+#define RARE static __attribute__((noinline, cold))
+
+RARE vector load_few_halves(const uint16_t *from, int64_t count) {
+  uint16_t part[LANES] = {0};
+  memcpy(part, from, (size_t)count * sizeof *part);
+  return (vector)(load_halves(part) << 16);
+}
+
+RARE void store_few_halves(uint16_t *to, vector v, int64_t count) {
+  uint16_t part[LANES];
+  store_halves(part, rounded_bits(v) >> 16);
+  memcpy(to, part, (size_t)count * sizeof *part);
+}
+
+INLINE vector load_reals(reals r, int64_t i, int64_t left) {
+  if (!r.is_half) return load_some((const float *)r.data + i, left);
+  if (is_whole(left)) return (vector)(load_halves((const uint16_t *)r.data + i) << 16);
+  return load_few_halves((const uint16_t *)r.data + i, left);
+}
+
+INLINE void store_reals(reals r, int64_t i, vector v, int64_t left) {
+  if (!r.is_half) {
+    store_some((float *)r.data + i, v, left);
+  } else if (is_whole(left)) {
+    store_halves((uint16_t *)r.data + i, rounded_bits(v) >> 16);
+  } else {
+    store_few_halves((uint16_t *)r.data + i, v, left);
+  }
+}
+
 INLINE vector fill_beyond(vector v, int64_t left, float filler) {
   return is_whole(left) ? v : if_less(lane_numbers(), splat((float)left), v, splat(filler));
 }

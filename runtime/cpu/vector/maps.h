@@ -12,6 +12,8 @@ INLINE vector map_lanes(map_kind kind, vector a, vector b) {
     case MAP_SUB: return a - b;
     case MAP_MUL: return a * b;
     case MAP_DIV: return a / b;
+    case MAP_COPY: return a;
+    case MAP_SWIGLU: return a * sigmoid(a).value * b;
     case MAP_RELU: return maximum(splat(0), a);
     case MAP_SILU: return a * sigmoid(a).value;
     case MAP_TANH: return hyperbolic_tangent(a);
@@ -26,25 +28,25 @@ INLINE vector map_lanes(map_kind kind, vector a, vector b) {
   return a;
 }
 
-INLINE void map_loop(map_kind kind, float *y, map_argument a, map_argument b, int64_t count) {
-  float repeated_a[LANES], repeated_b[LANES];
-  store(repeated_a, splat(a.data[0]));
-  store(repeated_b, splat(b.data[0]));
-  const float *from_a = a.repeats ? repeated_a : a.data, *from_b = b.repeats ? repeated_b : b.data;
-  int64_t step_a = a.repeats ? 0 : LANES, step_b = b.repeats ? 0 : LANES;
-  for (; count >= LANES; count -= LANES, y += LANES, from_a += step_a, from_b += step_b)
-    store(y, map_lanes(kind, load(from_a), load(from_b)));
-  if (count) store_part(y, map_lanes(kind, load_part(from_a, count), load_part(from_b, count)), count);
+INLINE void map_loop(map_kind kind, reals y, map_argument a, map_argument b, int64_t count) {
+  vector first = splat(real_at(a.data, 0)), second = splat(real_at(b.data, 0));
+  for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+    if (!a.repeats) first = load_reals(a.data, i, left);
+    if (!b.repeats) second = load_reals(b.data, i, left);
+    store_reals(y, i, map_lanes(kind, first, second), left);
+  }
 }
 
 /* Each case is its own loop, with the function inlined. */
-static void map(map_kind kind, float *y, map_argument a, map_argument b, int64_t count) {
+static void map(map_kind kind, reals y, map_argument a, map_argument b, int64_t count) {
   if (count == 0) return;
   switch (kind) {
     case MAP_ADD: map_loop(MAP_ADD, y, a, b, count); break;
     case MAP_SUB: map_loop(MAP_SUB, y, a, b, count); break;
     case MAP_MUL: map_loop(MAP_MUL, y, a, b, count); break;
     case MAP_DIV: map_loop(MAP_DIV, y, a, b, count); break;
+    case MAP_COPY: map_loop(MAP_COPY, y, a, b, count); break;
+    case MAP_SWIGLU: map_loop(MAP_SWIGLU, y, a, b, count); break;
     case MAP_RELU: map_loop(MAP_RELU, y, a, b, count); break;
     case MAP_SILU: map_loop(MAP_SILU, y, a, b, count); break;
     case MAP_TANH: map_loop(MAP_TANH, y, a, b, count); break;
@@ -55,6 +57,40 @@ static void map(map_kind kind, float *y, map_argument a, map_argument b, int64_t
     case MAP_TANH_GRAD: map_loop(MAP_TANH_GRAD, y, a, b, count); break;
     case MAP_GELU_GRAD: map_loop(MAP_GELU_GRAD, y, a, b, count); break;
     case MAP_GELU_TANH_GRAD: map_loop(MAP_GELU_TANH_GRAD, y, a, b, count); break;
+  }
+}
+
+static void swiglu_grad(const reals *buffers, int64_t count) {
+  reals dy = buffers[0], gates = buffers[1], ups = buffers[2], dgates = buffers[3], dups = buffers[4];
+  for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+    vector d = load_reals(dy, i, left), x = load_reals(gates, i, left);
+    gate g = sigmoid(x);
+    store_reals(dgates, i, gated_grad(d * load_reals(ups, i, left), x, g), left);
+    store_reals(dups, i, d * (x * g.value), left);
+  }
+}
+
+static void add_scaled(reals sum, reals x, float factor, int64_t count) {
+  for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
+    store_reals(sum, i, load_reals(sum, i, left) + load_reals(x, i, left) * factor, left);
+}
+
+static void rotate(const rotary_row *r, const reals *buffers) {
+  reals x = buffers[0], y = buffers[3];
+  int64_t half = r->turned / 2, end = r->heads * r->depth;
+  for (int64_t i = 0, left = half; left > 0; i += LANES, left -= LANES) {
+    vector cos_low = load_reals(buffers[1], i, left), cos_high = load_reals(buffers[1], half + i, left);
+    vector sin_low = load_reals(buffers[2], i, left), sin_high = load_reals(buffers[2], half + i, left);
+    vector from_high = r->transposed ? sin_high : -sin_low, from_low = r->transposed ? -sin_low : sin_high;
+    for (int64_t at = i; at < end; at += r->depth) {
+      vector low = load_reals(x, at, left), high = load_reals(x, at + half, left);
+      store_reals(y, at, multiply_add(low, cos_low, high * from_high), left);
+      store_reals(y, at + half, multiply_add(high, cos_high, low * from_low), left);
+    }
+  }
+  for (int64_t at = r->turned; r->turned < r->depth && at < end; at += r->depth) {
+    map_argument rest = {reals_from(x, at), false};
+    map(MAP_COPY, reals_from(y, at), rest, rest, r->depth - r->turned);
   }
 }
 

@@ -14,16 +14,16 @@ enum { NORM_GROUP = 4 };
 
 /* In two passes, since the mean of squares loses the variance of a row that is far from zero. Where there are
  * too few rows, the last is repeated. */
-static void find_moments(const norm_rows *n, const float *x, int64_t rows, moments found[NORM_GROUP]) {
+static void find_moments(const norm_rows *n, reals x, int64_t rows, moments found[NORM_GROUP]) {
   int64_t width = n->width;
-  const float *starts[NORM_GROUP];
+  reals starts[NORM_GROUP];
   vector totals[NORM_GROUP], means[NORM_GROUP];
   UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
-    starts[row] = x + smaller(row, rows - 1) * width;
+    starts[row] = reals_from(x, smaller(row, rows - 1) * width);
     totals[row] = splat(0);
   }
   for (int64_t i = 0; n->centered && i < width; i += LANES) {
-    UNROLLED for (int row = 0; row < NORM_GROUP; row++) totals[row] += load_some(starts[row] + i, width - i);
+    UNROLLED for (int row = 0; row < NORM_GROUP; row++) totals[row] += load_reals(starts[row], i, width - i);
   }
   UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
     means[row] = splat(sum_of_lanes(totals[row]) / (float)width);
@@ -31,7 +31,7 @@ static void find_moments(const norm_rows *n, const float *x, int64_t rows, momen
   }
   for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
     UNROLLED for (int row = 0; row < NORM_GROUP; row++) {
-      vector deviation = fill_beyond(load_some(starts[row] + i, left) - means[row], left, 0);
+      vector deviation = fill_beyond(load_reals(starts[row], i, left) - means[row], left, 0);
       totals[row] = multiply_add(deviation, deviation, totals[row]);
     }
   }
@@ -41,54 +41,55 @@ static void find_moments(const norm_rows *n, const float *x, int64_t rows, momen
 }
 
 /* Call it for each row in turn. */
-INLINE moments moments_of_row(const norm_rows *n, const float *x, int64_t row, moments group[NORM_GROUP]) {
+INLINE moments moments_of_row(const norm_rows *n, reals x, int64_t row, moments group[NORM_GROUP]) {
   if (row % NORM_GROUP == 0) find_moments(n, x, n->rows - row, group);
   return group[row % NORM_GROUP];
 }
 
-INLINE vector normalised(const float *x, int64_t left, moments m) {
-  return (load_some(x, left) - m.mean) * m.scale;
+INLINE vector normalised(reals x, int64_t i, int64_t left, moments m) {
+  return (load_reals(x, i, left) - m.mean) * m.scale;
 }
 
-static void norm(const norm_rows *n, float *y, const float *x, const float *weight, const float *bias) {
+static void norm(const norm_rows *n, reals y, reals x, reals weight, reals bias) {
   moments group[NORM_GROUP] = {{0}};
-  for (int64_t row = 0; row < n->rows; row++, x += n->width, y += n->width) {
+  for (int64_t row = 0; row < n->rows; row++, x = reals_from(x, n->width), y = reals_from(y, n->width)) {
     moments m = moments_of_row(n, x, row, group);
     for (int64_t i = 0, left = n->width; left > 0; i += LANES, left -= LANES) {
-      vector shift = bias ? load_some(bias + i, left) : splat(0);
-      store_some(y + i, multiply_add(normalised(x + i, left, m), load_some(weight + i, left), shift), left);
+      vector shift = bias.data ? load_reals(bias, i, left) : splat(0);
+      store_reals(y, i, multiply_add(normalised(x, i, left, m), load_reals(weight, i, left), shift), left);
     }
   }
 }
 
-static void norm_grad(const norm_rows *n, float *dx, const float *dy, const float *x, const float *weight) {
+static void norm_grad(const norm_rows *n, reals dx, reals dy, reals x, reals weight) {
   moments group[NORM_GROUP] = {{0}};
   int64_t width = n->width;
-  for (int64_t row = 0; row < n->rows; row++, x += width, dy += width, dx += width) {
+  for (int64_t row = 0; row < n->rows;
+       row++, x = reals_from(x, width), dy = reals_from(dy, width), dx = reals_from(dx, width)) {
     moments m = moments_of_row(n, x, row, group);
     vector total = {0}, dot = {0};
     for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
-      vector g = load_some(dy + i, left) * load_some(weight + i, left);
+      vector g = load_reals(dy, i, left) * load_reals(weight, i, left);
       total += g;
-      dot = multiply_add(g, normalised(x + i, left, m), dot);
+      dot = multiply_add(g, normalised(x, i, left, m), dot);
     }
     float mean = n->centered ? sum_of_lanes(total) / (float)width : 0,
           along = sum_of_lanes(dot) / (float)width;
     for (int64_t i = 0, left = width; left > 0; i += LANES, left -= LANES) {
-      vector g = load_some(dy + i, left) * load_some(weight + i, left) - mean;
-      store_some(dx + i, multiply_add(normalised(x + i, left, m), splat(-along), g) * m.scale, left);
+      vector g = load_reals(dy, i, left) * load_reals(weight, i, left) - mean;
+      store_reals(dx, i, multiply_add(normalised(x, i, left, m), splat(-along), g) * m.scale, left);
     }
   }
 }
 
-static void norm_grad_weight(const norm_rows *n, float *dw, const float *dy, const float *x) {
+static void norm_grad_weight(const norm_rows *n, float *dw, reals dy, reals x) {
   moments group[NORM_GROUP] = {{0}};
   memset(dw, 0, n->width * sizeof *dw);
-  for (int64_t row = 0; row < n->rows; row++, x += n->width, dy += n->width) {
+  for (int64_t row = 0; row < n->rows; row++, x = reals_from(x, n->width), dy = reals_from(dy, n->width)) {
     moments m = moments_of_row(n, x, row, group);
     for (int64_t i = 0, left = n->width; left > 0; i += LANES, left -= LANES)
       store_some(dw + i,
-                 multiply_add(load_some(dy + i, left), normalised(x + i, left, m), load_some(dw + i, left)),
+                 multiply_add(load_reals(dy, i, left), normalised(x, i, left, m), load_some(dw + i, left)),
                  left);
   }
 }

@@ -181,7 +181,7 @@ static void stream_a(const product *whole, int64_t depth, float *scratch) {
     transpose(whole->c + top, whole->c_stride, turned.c, turned.c_stride, count, whole->rows);
     for (int64_t row = 0; whole->bias && row < whole->rows; row++) {
       float *c = whole->c + row * whole->c_stride + top;
-      map(MAP_ADD, c, (map_argument){c, false}, (map_argument){whole->bias + top, false}, count);
+      add_scaled(as_reals(c), as_reals(whole->bias + top), 1, count);
     }
   }
 }

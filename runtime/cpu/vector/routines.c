@@ -1,6 +1,5 @@
-/* Compiled once for each instruction set, with ROUTINES as the table's name. The routines are static and in
+/* Compiled once for each instruction set, with TABLE as the table's name. The routines are static and in
  * headers so that the copies do not collide. */
-#include "runtime/cpu/vector/attention.h"
 #include "runtime/cpu/vector/dropout.h"
 #include "runtime/cpu/vector/maps.h"
 #include "runtime/cpu/vector/norms.h"
@@ -8,10 +7,12 @@
 #include "runtime/cpu/vector/softmax.h"
 #include "runtime/cpu/vector/sums.h"
 
-const vector_routines ROUTINES = {
-    .name = INSTRUCTION_SET,
+const vector_routines TABLE = {
     .map = map,
     .dropout = dropout,
+    .swiglu_grad = swiglu_grad,
+    .add_scaled = add_scaled,
+    .rotate = rotate,
     .multiply = multiply,
     .sum = sum,
     .square_sum = square_sum,
@@ -23,8 +24,6 @@ const vector_routines ROUTINES = {
     .norm = norm,
     .norm_grad = norm_grad,
     .norm_grad_weight = norm_grad_weight,
-    .attention = attention,
-    .attention_grad = attention_grad,
     .sgd = sgd,
     .adamw = adamw,
 };

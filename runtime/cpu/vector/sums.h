@@ -6,12 +6,12 @@
 
 enum { STRETCH = 64 }; /* additions to one lane */
 
-static double sum(const float *x, int64_t count) {
+static double sum(reals x, int64_t count) {
   double total = 0;
   for (int64_t start = 0; start < count; start += STRETCH * LANES) {
     vector part = {0};
     for (int64_t i = start; i < smaller(count, start + STRETCH * LANES); i += LANES)
-      part += load_some(x + i, count - i);
+      part += load_reals(x, i, count - i);
     total += sum_of_lanes(part);
   }
   return total;
@@ -38,11 +38,11 @@ static double square_sum(const float *x, int64_t count) {
 }
 
 /* Four vectors side by side, to have four additions under way at once. */
-INLINE void sum_strip(double *totals, const float *x, int64_t rows, int64_t columns, int64_t stride) {
+INLINE void sum_strip(double *totals, reals x, int64_t rows, int64_t columns, int64_t stride) {
   vector parts[4] = {{0}, {0}, {0}, {0}};
   for (int64_t row = 0; row < rows; row++) {
     UNROLLED for (int i = 0; i < 4; i++) {
-      if (i * LANES < columns) parts[i] += load_some(x + row * stride + i * LANES, columns - i * LANES);
+      if (i * LANES < columns) parts[i] += load_reals(x, row * stride + i * LANES, columns - i * LANES);
     }
   }
   float sums[4 * LANES];
@@ -50,12 +50,12 @@ INLINE void sum_strip(double *totals, const float *x, int64_t rows, int64_t colu
   for (int i = 0; i < columns; i++) totals[i] += sums[i];
 }
 
-static void sum_columns(double *totals, const float *x, int64_t rows, int64_t columns, int64_t stride) {
+static void sum_columns(double *totals, reals x, int64_t rows, int64_t columns, int64_t stride) {
   for (int64_t row = 0; row < rows; row += STRETCH) {
     int64_t height = smaller(STRETCH, rows - row), i = 0;
     for (; i + 4 * LANES <= columns; i += 4 * LANES)
-      sum_strip(totals + i, x + row * stride + i, height, 4 * LANES, stride);
-    if (i < columns) sum_strip(totals + i, x + row * stride + i, height, columns - i, stride);
+      sum_strip(totals + i, reals_from(x, row * stride + i), height, 4 * LANES, stride);
+    if (i < columns) sum_strip(totals + i, reals_from(x, row * stride + i), height, columns - i, stride);
   }
 }
 

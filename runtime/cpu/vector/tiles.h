@@ -153,23 +153,4 @@ INLINE int64_t tile_height(int64_t left) {
   return left >= TILE_ROWS && left / 2 != 4 ? TILE_ROWS : smaller(left, 4);
 }
 
-/* b may not be transposed, and there is no bias. */
-static void multiply_in_cache(product p) {
-  tile t = {.a_down = p.a.transposed ? 1 : p.a.stride,
-            .a_along = p.a.transposed ? p.a.stride : 1,
-            .b_stride = p.b.stride,
-            .c_stride = p.c_stride,
-            .inner = p.inner,
-            .accumulate = p.accumulate};
-  for (int64_t column = 0; column < p.columns; column += TILE_COLUMNS)
-    for (int64_t row = 0; row < p.rows; row += t.rows) {
-      t.rows = tile_height(p.rows - row);
-      t.columns = smaller(TILE_COLUMNS, p.columns - column);
-      t.a = p.a.data + row * t.a_down;
-      t.b = p.b.data + column;
-      t.c = p.c + row * p.c_stride + column;
-      multiply_tile(&t);
-    }
-}
-
 #endif

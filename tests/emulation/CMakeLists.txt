@@ -1,0 +1,12 @@
+# The CPU's bf16 routines once more, on instructions that any processor has.
+foreach(name pairs tiles)
+  add_library(emulated-${name} OBJECT ${PROJECT_SOURCE_DIR}/runtime/cpu/vector/word_routines.c)
+  target_compile_options(emulated-${name} PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/instructions.h)
+  target_compile_definitions(emulated-${name} PRIVATE TABLE=emulated_${name})
+  target_sources(test_cpu_kernels PRIVATE $<TARGET_OBJECTS:emulated-${name}>)
+endforeach()
+target_compile_definitions(emulated-pairs PRIVATE EMULATED_PAIRS=emulate_pairs)
+target_compile_definitions(emulated-tiles PRIVATE EMULATED_TILES)
+add_library(emulated-instructions OBJECT instructions.c)
+target_compile_options(emulated-instructions PRIVATE -O2 -fno-sanitize=all)
+target_sources(test_cpu_kernels PRIVATE $<TARGET_OBJECTS:emulated-instructions>)
