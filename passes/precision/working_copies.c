@@ -58,10 +58,39 @@ static module *use_copies(arena *store, arena *scratch, const module *m) {
   return out;
 }
 
+static bool is_cheap_to_remake(const module *m, const op *o) {
+  bool is_cheap =
+      o->kind == OP_SWIGLU || o->kind == OP_GELU || o->kind == OP_RMS_NORM || o->kind == OP_LAYER_NORM;
+  return is_cheap && o->role == ROLE_FORWARD && result_type(m, o, 0)->dtype == DTYPE_BF16;
+}
+
+static module *remake_cheap_values(arena *store, arena *scratch, const module *m) {
+  module *out = module_derive(store, m);
+  int *map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE),
+      *wanted_on = arena_ints(scratch, (size_t)m->value_count, NO_OP - 1);
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++)
+    for (int k = 0; o->role == ROLE_BACKWARD && k < o->arg_count; k++) wanted_on[op_args(m, o)[k]] = o->stage;
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    for (int k = 0; o->role == ROLE_BACKWARD && k < o->arg_count; k++) {
+      int v = op_args(m, o)[k];
+      op maker = *value_op(m, v);
+      if (!is_cheap_to_remake(m, &maker) || maker.stage != o->stage ||
+          wanted_on[op_args(m, &maker)[0]] != o->stage || value_op(out, map[v])->role == ROLE_BACKWARD)
+        continue;
+      maker.role = ROLE_BACKWARD;
+      module_copy_op(out, m, &maker, map);
+      out->values[map[v]].name = arena_format(store, "%s@remade", m->values[v].name);
+    }
+    module_copy_op(out, m, o, map);
+  }
+  return out;
+}
+
 module *add_working_copies(arena *store, module *m) {
   arena *scratch = arena_new(store);
   if (has_any(m, is_still_whole)) m = module_replace(m, spell_out(store, scratch, m));
   if (has_any(m, rounds_a_weight)) m = module_replace(m, use_copies(store, scratch, m));
+  if (has_any(m, is_cheap_to_remake)) m = module_replace(m, remake_cheap_values(store, scratch, m));
   arena_free(scratch);
   return m;
 }

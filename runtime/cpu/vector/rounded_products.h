@@ -24,16 +24,33 @@ INLINE void fetch_share(upcoming *u) {
   }
 }
 
-static void write_sums(const rounded_product *p, const float *sums, int64_t top, int64_t rows) {
+INLINE void write_rows(const rounded_product *p, const float *sums, int64_t top, int64_t rows,
+                       int64_t columns) {
   reals c = reals_from(p->c, top * p->c_stride), bias = p->bias;
   bool accumulate = p->accumulate;
-  for (int64_t i = 0, left = p->columns, stride = p->c_stride; left > 0; i += LANES, left -= LANES)
-    for (int64_t row = 0; row < rows; row++) {
+  for (int64_t row = 0, stride = p->c_stride; row < rows; row++) {
+    UNROLLED for (int64_t i = 0; i < WORD_PANEL; i += LANES) {
+      int64_t left = columns - i;
+      if (left <= 0) break;
       vector sum = load(sums + row * WORD_PANEL + i);
       if (accumulate) sum += load_reals(c, row * stride + i, left);
       if (bias.data) sum += load_reals(bias, i, left);
       store_reals(c, row * stride + i, sum, left);
     }
+  }
+}
+
+/* Nearly all go through the first two, whose tests fold away. */
+static void write_sums(const rounded_product *p, const float *sums, int64_t top, int64_t rows) {
+  bool is_usual = p->columns == WORD_PANEL && !p->bias.data && p->c.is_half != p->accumulate;
+  if (is_usual && p->accumulate)
+    write_rows(&(rounded_product){.c = {p->c.data, false}, .c_stride = p->c_stride, .accumulate = true}, sums,
+               top, rows, WORD_PANEL);
+  else if (is_usual)
+    write_rows(&(rounded_product){.c = {p->c.data, true}, .c_stride = p->c_stride}, sums, top, rows,
+               WORD_PANEL);
+  else
+    write_rows(p, sums, top, rows, p->columns);
 }
 
 /* Where some terms of a block's sums go. */

@@ -187,7 +187,12 @@ static void pack_across(words to, reals from, int64_t stride, int64_t lines, int
   int64_t each = terms_in_word(rounds), room = words_for(terms, rounds) * each;
   for (int64_t term = 0; term < room; term += each, to.at += to.stride) {
     int64_t first = term < terms ? lines : 0, second = term + 1 < terms ? lines : 0;
-    for (int64_t i = 0; i < lines; i += LANES) {
+    int64_t i = 0;
+    for (; each == 2 && from.is_half && i + LANES <= second; i += LANES) {
+      const uint16_t *low = (const uint16_t *)from.data + term * stride + i;
+      store(to.at + i, (vector)(load_halves(low) | load_halves(low + stride) << 16));
+    }
+    for (; i < lines; i += LANES) {
       bit_vector bits = load_terms(from, term * stride + i, first - i, rounds);
       if (each == 2) bits = bits >> 16 | load_terms(from, (term + 1) * stride + i, second - i, rounds);
       store(to.at + i, (vector)bits);
@@ -195,43 +200,40 @@ static void pack_across(words to, reals from, int64_t stride, int64_t lines, int
   }
 }
 
-/* Either of those, and then turned. `from` has a row for each line. */
-static void pack_turned(words to, factor from, int64_t lines, int64_t terms, bool rounds) {
-  enum { SIDE = 64 };
-  float square[SIDE * SIDE / 4] __attribute__((aligned(64)));
-  int64_t each = terms_in_word(rounds), step = from.transposed ? SIDE / 4 : SIDE,
-          band = from.transposed ? SIDE : SIDE / 4;
-  for (int64_t line = 0; line < lines; line += band)
-    for (int64_t word = 0; word * each < terms; word += step) {
-      int64_t some_lines = smaller(band, lines - line),
-              some_terms = smaller(step * each, terms - word * each);
-      int64_t count = words_for(some_terms, rounds), whole_lines = round_up(some_lines, LANES);
-      reals start = factor_from(from, line, word * each).at;
-      if (from.transposed) {
-        pack_across((words){square, SIDE}, start, from.stride, some_lines, some_terms, rounds);
-        transpose(to.at + line * to.stride + word, to.stride, square, SIDE, count, some_lines);
-      } else {
-        pack_along((words){square, SIDE}, start, from.stride, some_lines, some_terms, rounds);
-        if (whole_lines > some_lines)
-          memset(square + some_lines * SIDE, 0, (size_t)(whole_lines - some_lines) * SIDE * sizeof *square);
-        transpose(to.at + word * to.stride + line, to.stride, square, SIDE, whole_lines, count);
-      }
+/* A factor that lies the other way is packed a piece at a time, in the order that it lies, and then turned.
+ */
+enum { PIECE_ROWS = 16, PIECE_COLUMNS = 304 };
+
+static void pack_left(words to, factor a, int64_t rows, int64_t inner, bool rounds) {
+  float piece[PIECE_ROWS * PIECE_COLUMNS] __attribute__((aligned(64)));
+  int64_t each = terms_in_word(rounds);
+  if (!a.transposed) pack_along(to, a.at, a.stride, rows, inner, rounds);
+  for (int64_t term = 0; a.transposed && term < inner; term += PIECE_ROWS * each)
+    for (int64_t row = 0; row < rows; row += PIECE_COLUMNS) {
+      int64_t lines = smaller(PIECE_COLUMNS, rows - row), terms = smaller(PIECE_ROWS * each, inner - term);
+      pack_across((words){piece, PIECE_COLUMNS}, factor_from(a, row, term).at, a.stride, lines, terms,
+                  rounds);
+      transpose(to.at + row * to.stride + term / each, to.stride, piece, PIECE_COLUMNS,
+                words_for(terms, rounds), lines);
     }
 }
 
-/* The left factor of a product. */
-static void pack_left(words to, factor a, int64_t rows, int64_t inner, bool rounds) {
-  if (a.transposed)
-    pack_turned(to, a, rows, inner, rounds);
-  else
-    pack_along(to, a.at, a.stride, rows, inner, rounds);
-}
-
 static void pack_right(words to, factor b, int64_t inner, int64_t columns, bool rounds) {
-  if (b.transposed)
-    pack_turned(to, (factor){b.at, b.stride, false}, columns, inner, rounds);
-  else
-    pack_across(to, b.at, b.stride, columns, inner, rounds);
+  float piece[PIECE_ROWS * PIECE_COLUMNS] __attribute__((aligned(64)));
+  int64_t each = terms_in_word(rounds);
+  if (!b.transposed) pack_across(to, b.at, b.stride, columns, inner, rounds);
+  for (int64_t column = 0; b.transposed && column < columns; column += PIECE_ROWS)
+    for (int64_t term = 0; term < inner; term += PIECE_COLUMNS * each) {
+      int64_t lines = smaller(PIECE_ROWS, columns - column),
+              terms = smaller(PIECE_COLUMNS * each, inner - term);
+      int64_t whole = round_up(lines, LANES);
+      pack_along((words){piece, PIECE_COLUMNS}, factor_from(b, term, column).at, b.stride, lines, terms,
+                 rounds);
+      if (whole > lines)
+        memset(piece + lines * PIECE_COLUMNS, 0, (size_t)(whole - lines) * PIECE_COLUMNS * sizeof *piece);
+      transpose(to.at + term / each * to.stride + column, to.stride, piece, PIECE_COLUMNS, whole,
+                words_for(terms, rounds));
+    }
 }
 
 /* The stride of a left factor: whole cache lines, and an odd number of them, so that rows share no set. */
