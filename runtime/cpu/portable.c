@@ -14,10 +14,14 @@ typedef struct portable_settings {
 
 static void portable_item(const work *w, int64_t item) {
   const portable_settings *s = w->settings;
-  if (s->op.shape == PORTABLE_FORMULA)
-    run_formula(&s->op, w->data, piece_start(s->items, item), piece_end(s->items, item));
-  else
-    run_portable(&s->op, w->data, piece_start(s->items, item), piece_end(s->items, item));
+  run_portable(&s->op, w->data, piece_start(s->items, item), piece_end(s->items, item));
+}
+
+static void formula_item(const work *w, int64_t item) {
+  const portable_settings *s = w->settings;
+  reals first = reals_at(w, 0, 0), last = reals_at(w, s->op.result - 1, 0), y = reals_at(w, s->op.result, 0);
+  for (int64_t i = piece_start(s->items, item), end = piece_end(s->items, item); i < end; i++)
+    set_real(y, i, formula_of(s->op.kind, (float)s->op.settings[0], real_at(first, i), real_at(last, i)));
 }
 
 static bool run(const void *settings, const kernel_call *call) {
@@ -30,7 +34,8 @@ static bool run(const void *settings, const kernel_call *call) {
              op_info_of(s->op.kind)->name, s->places, place, s->op.lengths[0] - 1);
     return false;
   }
-  cpu_for_each(call, s, portable_item, piece_count(s->items));
+  cpu_for_each(call, s, s->op.shape == PORTABLE_FORMULA ? formula_item : portable_item,
+               piece_count(s->items));
   return true;
 }
 

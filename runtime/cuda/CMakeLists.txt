@@ -14,7 +14,7 @@ if(PIPESPLIT_SANITIZE)
 endif()
 
 # nvcc is called by hand: enabling CMake's CUDA language would cost every configuration a trial compilation.
-set(flags -std=c++17 -O2 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics -I${PROJECT_SOURCE_DIR})
+set(flags -std=c++17 -O2 -Xptxas=--warn-on-spills --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics -I${PROJECT_SOURCE_DIR})
 foreach(architecture IN LISTS PIPESPLIT_CUDA_ARCHITECTURES)
   string(REPLACE "-real" "" number ${architecture})
   list(APPEND flags -gencode=arch=compute_${number},code=sm_${number})
@@ -36,4 +36,4 @@ foreach(kernel IN LISTS kernels)
 endforeach()
 
 add_gpu_module(pipesplit-cuda cuda ${PROJECT_BINARY_DIR} ${objects})
-target_link_libraries(pipesplit-cuda PRIVATE cuda-host CUDA::cudart_static CUDA::cublas)
+target_link_libraries(pipesplit-cuda PRIVATE cuda-host CUDA::cudart_static CUDA::cublasLt)

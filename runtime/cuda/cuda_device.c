@@ -4,11 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/cuda/blas.h"
 #include "runtime/cuda/ops.h"
 #include "runtime/system/load_module.h"
 
-/* cuBLAS picks its algorithms by the room that it has, so that is fixed, at what it asks on Hopper. */
-enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256 };
 enum { OLDEST_GPU_MAJOR = 8, BLOCKS_PER_MULTIPROCESSOR = 64 };
 
 DEFINE_MODULE_VERSION;
@@ -20,15 +19,9 @@ static void need(const cuda_device *d, const char *problem, const char *doing) {
   if (problem) fail(context_of(d), PS_ERROR_RUN, "CUDA failed to %s: %s", doing, problem);
 }
 
-static void need_blas(const cuda_device *d, cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    fail(context_of(d), PS_ERROR_RUN, "cuBLAS failed to start: %s", cublasGetStatusString(status));
-}
-
 /* Each of these waits for the work that may still use what it frees. */
 static void free_device_memory(void *memory) { cudaFree(memory); }
 static void free_pinned_memory(void *memory) { cudaFreeHost(memory); }
-static void close_blas(void *blas) { cublasDestroy(blas); }
 static void finish_stream(void *stream) { cudaStreamSynchronize(stream); }
 
 static void *allocate(cuda_device *d, size_t bytes) {
@@ -60,30 +53,18 @@ static bool wants_tf32(ps_context *context) {
   return true;
 }
 
-static void open_blas(cuda_device *d, bool tf32) {
-  need_blas(d, cublasCreate(&d->blas));
-  arena_defer(d->base.arena, close_blas, d->blas);
-  need_blas(d, cublasSetStream(d->blas, d->base.stream));
-  need_blas(d, cublasSetMathMode(d->blas, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH));
-  need_blas(d, cublasSetAtomicsMode(d->blas, CUBLAS_ATOMICS_NOT_ALLOWED));
-}
-
 /* cuBLAS promises the same bits for one version, architecture and count of multiprocessors. */
-static void describe_gpu(cuda_device *d, bool tf32) {
+static void describe_gpu(cuda_device *d) {
   struct cudaDeviceProp gpu;
   need_cuda(context_of(d), cudaGetDeviceProperties(&gpu, d->gpu), "describe the GPU");
   if (gpu.major < OLDEST_GPU_MAJOR)
     fail(context_of(d), PS_ERROR_RUN, "GPU %d (%s) has compute capability %d.%d, but %d.0 or later is needed",
          d->gpu, gpu.name, gpu.major, gpu.minor, OLDEST_GPU_MAJOR);
-  int major = 0, minor = 0, patch = 0;
-  need_blas(d, cublasGetProperty(MAJOR_VERSION, &major));
-  need_blas(d, cublasGetProperty(MINOR_VERSION, &minor));
-  need_blas(d, cublasGetProperty(PATCH_LEVEL, &patch));
   d->most_blocks = BLOCKS_PER_MULTIPROCESSOR * gpu.multiProcessorCount;
   d->model = arena_format(d->base.arena, "%s", gpu.name);
-  d->base.kind = arena_format(d->base.arena, "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d, cuBLAS %d.%d.%d%s",
+  d->base.kind = arena_format(d->base.arena, "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d, cuBLAS %s%s",
                               gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, CUDART_VERSION / 1000,
-                              CUDART_VERSION % 1000 / 10, major, minor, patch, tf32 ? ", TF32" : "");
+                              CUDART_VERSION % 1000 / 10, blas_version(d), d->tf32 ? ", TF32" : "");
 }
 
 static void open_staging(cuda_device *d) {
@@ -98,12 +79,12 @@ static device *open_device(arena *a, int ordinal, int threads) {
   (void)threads;
   cuda_device *d = arena_alloc(a, 1, sizeof *d);
   d->base = (device){.table = &pipesplit_cuda_device, .arena = a, .workspace_bytes = BLAS_WORKSPACE_BYTES};
-  bool tf32 = wants_tf32(a->context);
+  d->tf32 = wants_tf32(a->context);
   d->gpu = select_gpu(a->context, ordinal);
-  describe_gpu(d, tf32);
+  describe_gpu(d);
   need(d, cuda_streams.create_stream(&d->base.stream), "create a stream");
   arena_defer(a, cuda_streams.destroy_stream, d->base.stream);
-  open_blas(d, tf32);
+  open_blas(d);
   open_staging(d);
   d->fault_copy = allocate_pinned(d, sizeof *d->fault_copy);
   d->fault = (index_fault *)cuda_constant(d, &(index_fault){0}, sizeof *d->fault);
@@ -121,10 +102,12 @@ static kernel prepare(device *base, const module *m, const op *o) {
 static void *start(device *base, int64_t bytes) {
   cuda_device *d = (cuda_device *)base;
   size_t before = (size_t)(base->workspace_bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT;
-  char *memory = allocate(d, before + (size_t)bytes);
+  size_t warming = BLAS_WORKSPACE_BYTES + (size_t)blas_warming_bytes(d);
+  char *memory = allocate(d, before + (size_t)bytes > warming ? before + (size_t)bytes : warming);
   arena_defer(base->arena, finish_stream, base->stream);
   d->scratch = memory + BLAS_WORKSPACE_BYTES;
-  need_blas(d, cublasSetWorkspace(d->blas, memory, BLAS_WORKSPACE_BYTES));
+  d->blas_workspace = memory;
+  warm_up_blas(d, d->scratch);
   if (bytes)
     need_cuda(context_of(d), cudaMemsetAsync(memory + before, 0, (size_t)bytes, base->stream),
               "clear memory");
@@ -187,6 +170,7 @@ const device_table pipesplit_cuda_device = {
     .supports = cuda_supports,
     .open = open_device,
     .prepare = prepare,
+    .join_updates = join_updates,
     .start = start,
     .copy_in = copy_in,
     .copy_out = copy_out,

@@ -2,8 +2,6 @@
 #ifndef RUNTIME_CUDA_CUDA_DEVICE_H
 #define RUNTIME_CUDA_CUDA_DEVICE_H
 
-#include <cublas_v2.h>
-
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/kernels/kernel.h"
 #include "runtime/device/device.h"
@@ -28,7 +26,9 @@ typedef struct cuda_device {
   int gpu;
   const char *model;
   int most_blocks; /* in a launch: enough to keep the GPU full */
-  cublasHandle_t blas;
+  void *blas, *blas_workspace;
+  struct blas_product *products;
+  bool tf32;
   staging input;
   int64_t scratch_bytes; /* the kernels' part of the workspace */
   void *scratch;

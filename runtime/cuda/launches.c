@@ -9,6 +9,7 @@ typedef struct launch_list {
   cuda_launch *first;
   const char *name;
   int operand_count;
+  unsigned halves;
   bool may_accumulate;
 } launch_list;
 
@@ -19,9 +20,16 @@ static bool run_launches(const void *settings, const kernel_call *call) {
     kernel_buffers buffers = {.workspace = d->scratch,
                               .table = launch->table,
                               .fault = d->fault,
+                              .halves = launch->workspace_halves,
                               .accumulate = list->may_accumulate && call->accumulate};
-    for (int i = 0; i < MAX_BUFFERS; i++)
-      if (launch->operands[i] < list->operand_count) buffers.data[i] = call->data[launch->operands[i]];
+    if (buffers.accumulate && launch->only_overwrites) continue;
+    for (int i = 0; i < MAX_BUFFERS; i++) {
+      int operand = launch->operands[i];
+      if (operand >= list->operand_count) continue;
+      buffers.data[i] =
+          operand == IN_WORKSPACE ? (char *)d->scratch + launch->places[i] : call->data[operand];
+      if (operand >= 0 && operand < MAX_BUFFERS) buffers.halves |= (list->halves >> operand & 1) << i;
+    }
     if (launch->adjust) launch->adjust(launch->settings, launch->rule, call);
     const char *problem = launch->issue(d, launch, &buffers);
     if (!problem) continue;
@@ -36,6 +44,7 @@ kernel build_launches(cuda_device *d, const module *m, const op *o, void (*build
   launch_list *list = arena_alloc(d->base.arena, 1, sizeof *list);
   list->name = op_info_of(o->kind)->name;
   list->operand_count = o->arg_count + o->result_count;
+  list->halves = find_halves(m, o);
   list->may_accumulate = o->traits & TRAIT_ACCUMULATES;
   build(&(op_builder){.device = d, .arena = d->base.arena, .m = m, .o = o, .end = &list->first});
   return (kernel){run_launches, list};
@@ -47,14 +56,6 @@ const type *operand_type(const op_builder *b, int i) {
 
 static int last_operand(const op_builder *b) { return b->o->arg_count + b->o->result_count - 1; }
 const type *output_type(const op_builder *b) { return operand_type(b, last_operand(b)); }
-
-element element_of(const type *t) {
-  static const element elements[DTYPE_OTHER] = {
-      [DTYPE_BOOL] = ELEMENT_BOOL, [DTYPE_U8] = ELEMENT_U8,   [DTYPE_I8] = ELEMENT_I8,
-      [DTYPE_I32] = ELEMENT_I32,   [DTYPE_I64] = ELEMENT_I64, [DTYPE_F32] = ELEMENT_F32,
-      [DTYPE_F64] = ELEMENT_F64};
-  return elements[t->dtype];
-}
 
 grid thread_each(int64_t count) {
   if (count < BLOCK) return (grid){count > 0, (int)(count + WARP - 1) / WARP * WARP};
@@ -102,6 +103,14 @@ void reserve_workspace(op_builder *b, int64_t bytes) {
   if (bytes > b->device->scratch_bytes) b->device->scratch_bytes = bytes;
 }
 
+void place_in_workspace(cuda_launch *launch, int buffer, int64_t place, dtype element) {
+  launch->operands[buffer] = IN_WORKSPACE;
+  launch->places[buffer] = place;
+  launch->workspace_halves |= (unsigned)(element == DTYPE_BF16) << buffer;
+}
+
+cuda_launch *first_launch(kernel built) { return ((const launch_list *)built.settings)->first; }
+
 int add_index_check(op_builder *b, int arg, const char *noun, const char *things, int64_t limit) {
   cuda_device *d = b->device;
   d->checks = arena_grow(b->arena, d->checks, (size_t)d->check_count, sizeof *d->checks);
@@ -142,5 +151,6 @@ cuda_launch *add_fill(op_builder *b, uint64_t bits) {
   fill_settings fill = {.size = dtype_size(y->dtype), .count = type_count(y), .bits = bits};
   cuda_launch *launch = ADD_KERNEL(b, fill_kernel, thread_each(fill.count), fill);
   launch->operands[0] = last_operand(b);
+  launch->only_overwrites = true;
   return launch;
 }

@@ -4,6 +4,8 @@
 
 #include "runtime/cuda/cuda_device.h"
 
+enum { IN_WORKSPACE = -1 };
+
 typedef struct cuda_launch {
   /* Returns NULL, or what went wrong. */
   const char *(*issue)(const cuda_device *d, const struct cuda_launch *launch, kernel_buffers *buffers);
@@ -12,6 +14,9 @@ typedef struct cuda_launch {
   void *settings;
   const void *table;         /* from cuda_constant; or NULL */
   int operands[MAX_BUFFERS]; /* which of the op's arguments and results each buffer is; at first, in order */
+  int64_t places[MAX_BUFFERS]; /* of those that are IN_WORKSPACE instead */
+  unsigned workspace_halves;
+  bool only_overwrites; /* it is left out where the op adds to its output */
   /* May be NULL. Brings the settings up to date with the step and micro-batch. */
   void (*adjust)(void *settings, const void *rule, const kernel_call *call);
   const void *rule;
@@ -33,8 +38,6 @@ kernel build_launches(cuda_device *d, const module *m, const op *o, void (*build
 /* Arguments count first, then results. An op that accumulates has its state where its result would be. */
 const type *operand_type(const op_builder *b, int i);
 const type *output_type(const op_builder *b);
-/* Only for bool, the integers, f32 and f64. */
-element element_of(const type *t);
 
 /* A launch may get fewer blocks, so kernels loop, and their results must not depend on the count. */
 typedef struct grid {
@@ -42,6 +45,7 @@ typedef struct grid {
   int threads;
 } grid;
 grid thread_each(int64_t count);
+static inline grid pack_each(int64_t count) { return thread_each((count + PACK - 1) / PACK); }
 /* A block for each of `count` items, with threads to suit rows of `width`. */
 grid block_each(int64_t count, int64_t width);
 
@@ -54,6 +58,9 @@ cuda_launch *add_kernel(op_builder *b, void (*function)(void), grid shape, const
    add_kernel(b, (void (*)(void))(function), shape, &(settings), sizeof(settings)))
 
 void reserve_workspace(op_builder *b, int64_t bytes);
+void place_in_workspace(cuda_launch *launch, int buffer, int64_t place, dtype element);
+/* The first launch of a kernel that build_launches made. */
+cuda_launch *first_launch(kernel built);
 /* The number for check_index, on an argument that holds a `noun` for one of `limit` `things`. */
 int add_index_check(op_builder *b, int arg, const char *noun, const char *things, int64_t limit);
 

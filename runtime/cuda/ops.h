@@ -2,7 +2,9 @@
 #ifndef RUNTIME_CUDA_OPS_H
 #define RUNTIME_CUDA_OPS_H
 
+#include "runtime/cuda/kernels/elementwise.h"
 #include "runtime/cuda/launches.h"
+#include "runtime/device/scalars.h"
 
 bool cuda_supports(const module *m, const op *o);
 kernel cuda_prepare(cuda_device *d, const module *m, const op *o);
@@ -10,6 +12,11 @@ kernel cuda_prepare(cuda_device *d, const module *m, const op *o);
 /* ops_elementwise.c */
 void build_binary(op_builder *b);
 void build_cast(op_builder *b);
+void build_swiglu_grad(op_builder *b);
+void build_rotary(op_builder *b);
+cuda_launch *add_binary(op_builder *b, binary_settings binary);
+/* Between f32 and bf16, from that operand to buffer 1. */
+cuda_launch *add_conversion(op_builder *b, int operand);
 void build_dropout(op_builder *b);
 
 /* ops_portable.c */
@@ -48,7 +55,8 @@ void build_embedding_grad(op_builder *b);
 void build_attention(op_builder *b);
 void build_attention_grad(op_builder *b);
 void build_cross_entropy(op_builder *b);
-void build_cross_entropy_grad(op_builder *b);
+void build_class_terms(op_builder *b);
+void build_loss_grad(op_builder *b);
 
 /* ops_experts.c */
 void build_route(op_builder *b);
@@ -63,5 +71,6 @@ void build_gradient_scale(op_builder *b);
 void build_learning_rate(op_builder *b);
 void build_sgd(op_builder *b);
 void build_adamw(op_builder *b);
+bool join_updates(kernel earlier, kernel later);
 
 #endif

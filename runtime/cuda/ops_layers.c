@@ -28,19 +28,19 @@ static norm_settings norm_of(const op_builder *b, op_kind centered) {
 
 void build_norm(op_builder *b) {
   norm_settings norm = norm_of(b, OP_LAYER_NORM);
-  ADD_KERNEL(b, norm_kernel, block_each(norm.rows, norm.width), norm);
+  ADD_KERNEL(b, norm_kernel, block_each(norm.rows, norm.width / 2), norm);
 }
 
 void build_norm_grad(op_builder *b) {
   norm_settings norm = norm_of(b, OP_LAYER_NORM_GRAD);
-  ADD_KERNEL(b, norm_grad_kernel, block_each(norm.rows, norm.width), norm);
+  ADD_KERNEL(b, norm_grad_kernel, block_each(norm.rows, norm.width / 2), norm);
 }
 
 void build_norm_grad_weight(op_builder *b) {
   norm_settings norm = norm_of(b, OP_LAYER_NORM_GRAD_WEIGHT);
   int64_t moments_bytes = norm.rows * (int64_t)sizeof(row_moments);
   reserve_workspace(b, moments_bytes);
-  ADD_KERNEL(b, moments_kernel, block_each(norm.rows, norm.width), norm);
+  ADD_KERNEL(b, moments_kernel, block_each(norm.rows, norm.width / 2), norm);
   add_normalized_sum(b, moments_bytes);
 }
 
@@ -52,7 +52,7 @@ static embedding_settings embedding_of(op_builder *b, const type *table) {
                               .width = table->dims[1],
                               .first = held.first,
                               .limit = held.limit,
-                              .ids = element_of(ids),
+                              .ids = ids->dtype,
                               .check = add_index_check(b, 1, "id", "table's rows", held.limit)};
 }
 
@@ -72,60 +72,68 @@ void build_embedding_grad(op_builder *b) {
   ADD_KERNEL(b, embedding_grad_kernel, ((grid){strips * lookup.owners, WARP}), lookup);
 }
 
-/* q is the argument at `first`, and k the next. */
-static attention_settings attention_of(const op_builder *b, int first) {
-  const type *q = operand_type(b, first);
-  int64_t heads = op_int(b->o, "heads"), depth = q->dims[2] / heads;
-  return (attention_settings){.batch = q->dims[0],
-                              .heads = heads,
-                              .queries = q->dims[1],
-                              .keys = operand_type(b, first + 1)->dims[1],
-                              .depth = depth,
-                              .scale = (float)(1 / sqrt((double)depth)),
-                              .causal = op_bool(b->o, "causal")};
+static void choose_stream(void *settings, const void *rule, const kernel_call *call) {
+  (void)rule;
+  attention_shape *s = settings;
+  s->stream = random_stream_of(call->seed, call->step, call->micro_batch, s->stream.name);
 }
 
-static grid tile_each(const attention_settings *s, int64_t rows, int64_t columns) {
+static grid tile_each(int64_t heads, int64_t rows, int64_t columns) {
   int64_t down = (rows + ATTENTION_TILE - 1) / ATTENTION_TILE,
           across = (columns + ATTENTION_TILE - 1) / ATTENTION_TILE;
-  return (grid){s->batch * s->heads * down * across, BLOCK};
+  return (grid){heads * down * across, ATTENTION_THREADS};
 }
 
 void build_attention(op_builder *b) {
-  attention_settings s = attention_of(b, 0);
-  if (s.keys == 0)
-    add_fill(b, 0);
-  else
-    ADD_KERNEL(b, attention_kernel, tile_each(&s, s.queries, s.depth), s);
+  attention_shape s = describe_attention(b->m, b->o);
+  ADD_KERNEL(b, attention_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s)->adjust =
+      choose_stream;
 }
 
 void build_attention_grad(op_builder *b) {
-  attention_settings s = attention_of(b, 1);
+  attention_shape s = describe_attention(b->m, b->o);
+  grid by_query = tile_each(s.batch * s.heads, s.queries, 1),
+       by_key = tile_each(s.batch * s.key_heads, s.keys, s.depth);
   reserve_workspace(b, s.batch * s.heads * s.queries * (int64_t)sizeof(query_summary));
-  ADD_KERNEL(b, attention_summary_kernel, tile_each(&s, s.queries, 1), s);
-  ADD_KERNEL(b, attention_query_grad_kernel, tile_each(&s, s.queries, s.depth), s);
-  ADD_KERNEL(b, attention_key_value_grad_kernel, tile_each(&s, s.keys, s.depth), s);
+  ADD_KERNEL(b, attention_summary_kernel, by_query, s)->adjust = choose_stream;
+  if (b->o->kind == OP_ATTENTION_GRAD_BIAS) {
+    add_fill(b, 0);
+    ADD_KERNEL(b, attention_bias_grad_kernel, by_query, s)->adjust = choose_stream;
+    return;
+  }
+  ADD_KERNEL(b, attention_query_grad_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s)->adjust =
+      choose_stream;
+  ADD_KERNEL(b, attention_key_value_grad_kernel, by_key, s)->adjust = choose_stream;
 }
 
 /* The logits are the argument at `first`, and the labels the next. */
 static loss_settings loss_of(op_builder *b, int first) {
   const type *logits = operand_type(b, first);
+  bool by_terms = op_attr(b->o, "size");
+  int64_t size = by_terms ? op_int(b->o, "size") : width_of(logits);
   return (loss_settings){.rows = row_count(logits),
+                         .size = size,
+                         .by_terms = by_terms,
                          .classes = width_of(logits),
                          .ignore_index = op_int(b->o, "ignore_index"),
-                         .labels = element_of(operand_type(b, first + 1)),
-                         .check = add_index_check(b, first + 1, "label", "classes", width_of(logits))};
+                         .labels = operand_type(b, first + 1)->dtype,
+                         .check = add_index_check(b, first + 1, "label", "classes", size)};
 }
 
 void build_cross_entropy(op_builder *b) {
   loss_settings loss = loss_of(b, 0);
-  loss.count = element_of(output_type(b));
+  loss.count = output_type(b)->dtype;
   reserve_workspace(b, loss.rows * (int64_t)sizeof(float));
   ADD_KERNEL(b, row_losses_kernel, block_each(loss.rows, loss.classes), loss);
   ADD_KERNEL(b, total_loss_kernel, block_each(1, loss.rows), loss);
 }
 
-void build_cross_entropy_grad(op_builder *b) {
+void build_class_terms(op_builder *b) {
+  loss_settings loss = loss_of(b, 0);
+  ADD_KERNEL(b, row_losses_kernel, block_each(loss.rows, loss.classes), loss);
+}
+
+void build_loss_grad(op_builder *b) {
   loss_settings loss = loss_of(b, 1);
   ADD_KERNEL(b, loss_grad_kernel, block_each(loss.rows, loss.classes), loss);
 }

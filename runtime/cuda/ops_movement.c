@@ -7,6 +7,7 @@
 static uint64_t constant_bits(const op *o, dtype element) {
   const attr *value = op_attr(o, "value");
   double real = op_float(o, "value");
+  if (element == DTYPE_BF16) return bf16_of_float((float)real);
   if (element == DTYPE_F32) {
     uint32_t bits = 0;
     memcpy(&bits, &(float){(float)real}, sizeof bits);
@@ -17,11 +18,26 @@ static uint64_t constant_bits(const op *o, dtype element) {
 
 void build_constant(op_builder *b) { add_fill(b, constant_bits(b->o, output_type(b)->dtype)); }
 
+/* Takes neighbouring elements two at a time, where it can. */
+static bool widen_copy(copy_settings *copy) {
+  walk *w = &copy->path;
+  int last = w->rank - 1;
+  int64_t odd = copy->from | copy->to | w->dims[last];
+  for (int axis = 0; axis < last; axis++) odd |= w->strides[0][axis] | w->strides[1][axis];
+  if (odd % 2 || copy->size == 16 || w->strides[0][last] != 1 || w->strides[1][last] != 1) return false;
+  for (int axis = 0; axis < 2 * last; axis++) w->strides[axis % 2][axis / 2] /= 2;
+  w->dims[last] /= 2;
+  w->count /= 2;
+  *copy = (copy_settings){2 * copy->size, copy->from / 2, copy->to / 2, *w};
+  return true;
+}
+
 /* From one operand to another, starting at these elements. */
 static void add_copy(op_builder *b, walk path, int source, int64_t from, int target, int64_t to) {
   copy_settings copy = {
       .size = dtype_size(operand_type(b, source)->dtype), .from = from, .to = to, .path = path};
-  cuda_launch *launch = ADD_KERNEL(b, copy_kernel, thread_each(path.count), copy);
+  while (widen_copy(&copy)) continue;
+  cuda_launch *launch = ADD_KERNEL(b, copy_kernel, thread_each(copy.path.count), copy);
   launch->operands[0] = source;
   launch->operands[1] = target;
 }

@@ -9,7 +9,7 @@ void build_portable(op_builder *b) {
     ADD_KERNEL(b, check_places_kernel, thread_each(s.count), s);
   }
   if (d.shape == PORTABLE_FORMULA)
-    ADD_KERNEL(b, formula_kernel, thread_each(d.items), d);
+    ADD_KERNEL(b, formula_kernel, pack_each(d.items), d);
   else
     ADD_KERNEL(b, portable_kernel, thread_each(d.items), d);
 }

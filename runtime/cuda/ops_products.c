@@ -1,6 +1,6 @@
-/* Matrix products, by cuBLAS. */
+/* Matrix products. */
 #include "ir/ops/geometry.h"
-#include "runtime/cuda/kernels/elementwise.h"
+#include "runtime/cuda/blas.h"
 #include "runtime/cuda/ops.h"
 
 /* Buffer 2 is buffer 0 times buffer 1. All are row-major stacks; `stack` moves through the first two. */
@@ -10,49 +10,92 @@ typedef struct product {
   walk stack;
 } product;
 
-/* cuBLAS is column-major, where the same memory holds the transposes: so it gets b times a. */
-static cublasStatus_t multiply(const cuda_device *d, const product *p, const float *a, const float *b,
-                               float *c, float beta) {
-  const float one = 1;
-  cublasOperation_t turn_a = p->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
-  cublasOperation_t turn_b = p->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
-  int64_t a_width = p->transpose_a ? p->rows : p->inner, b_width = p->transpose_b ? p->inner : p->columns;
-  int last = p->stack.rank - 1;
-  if (p->stack.dims[last] == 1)
-    return cublasSgemm_64(d->blas, turn_b, turn_a, p->columns, p->rows, p->inner, &one, b, b_width, a,
-                          a_width, &beta, c, p->columns);
-  return cublasSgemmStridedBatched_64(
-      d->blas, turn_b, turn_a, p->columns, p->rows, p->inner, &one, b, b_width, p->stack.strides[1][last], a,
-      a_width, p->stack.strides[0][last], &beta, c, p->columns, p->rows * p->columns, p->stack.dims[last]);
-}
+typedef struct stacked_product {
+  const blas_product *innermost;
+  product_form form;
+  walk stack;
+} stacked_product;
 
 /* One call covers the stack's innermost axis. */
 static const char *issue_product(const cuda_device *d, const cuda_launch *launch, kernel_buffers *buffers) {
-  const product *p = launch->settings;
+  const stacked_product *p = launch->settings;
   const walk *stack = &p->stack;
-  for (int64_t first = 0; first < stack->count; first += stack->dims[stack->rank - 1]) {
-    const float *a = buffers->data[0], *b = buffers->data[1];
-    int64_t rest = first;
+  const char *problem = NULL;
+  for (int64_t first = 0; !problem && first < stack->count; first += p->form.count) {
+    char *a = buffers->data[0], *b = buffers->data[1];
+    int64_t rest = first, size = dtype_size(p->form.factors);
     for (int axis = stack->rank - 1; axis >= 0; rest /= stack->dims[axis--]) {
-      a += rest % stack->dims[axis] * stack->strides[0][axis];
-      b += rest % stack->dims[axis] * stack->strides[1][axis];
+      a += rest % stack->dims[axis] * stack->strides[0][axis] * size;
+      b += rest % stack->dims[axis] * stack->strides[1][axis] * size;
     }
-    float *c = (float *)buffers->data[2] + first * p->rows * p->columns;
-    cublasStatus_t status = multiply(d, p, a, b, c, buffers->accumulate ? 1 : 0);
-    if (status != CUBLAS_STATUS_SUCCESS) return cublasGetStatusString(status);
+    char *c = (char *)buffers->data[2] + first * p->form.rows * p->form.columns * dtype_size(p->form.result);
+    problem = run_blas_product(d, p->innermost, (void *[]){a, b, c, buffers->data[3]}, buffers->accumulate);
   }
-  return NULL;
+  return problem;
+}
+
+static product_form form_of(const op_builder *b, const product *p) {
+  int last = p->stack.rank - 1;
+  product_form f = {p->rows,
+                    p->inner,
+                    p->columns,
+                    p->stack.dims[last],
+                    p->stack.strides[0][last],
+                    p->stack.strides[1][last],
+                    16,
+                    find_halves(b->m, b->o) ? DTYPE_BF16 : DTYPE_F32,
+                    output_type(b)->dtype,
+                    p->transpose_a,
+                    p->transpose_b,
+                    b->o->kind == OP_LINEAR && b->o->arg_count == 3};
+  bool are_aligned = (p->rows * p->inner | p->inner * p->columns | p->rows * p->columns) % PACK == 0;
+  if (p->stack.count > 1 && !are_aligned) f.alignment = dtype_size(f.factors);
+  return f;
+}
+
+static void add_bias(op_builder *b) {
+  const type *y = output_type(b);
+  cuda_launch *bias =
+      add_binary(b, (binary_settings){BINARY_ADD, y->dtype, broadcast_walk(y, operand_type(b, 2), y)});
+  bias->operands[0] = bias->operands[2] = 3;
+  bias->operands[1] = 2;
+}
+
+/* An argument of another type than cuBLAS takes is converted in the workspace. Returns its place there, or
+ * -1. */
+static int64_t convert_for_blas(op_builder *b, int operand, dtype wanted, int64_t *used) {
+  if (operand_type(b, operand)->dtype == wanted) return -1;
+  int64_t place = *used, bytes = type_count(operand_type(b, operand)) * dtype_size(wanted);
+  reserve_workspace(b, *used += (bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT);
+  place_in_workspace(add_conversion(b, operand), 1, place, wanted);
+  return place;
+}
+
+/* Returns whether that has added any bias too. */
+static bool add_blas_product(op_builder *b, const product *p) {
+  stacked_product s = {.form = form_of(b, p), .stack = p->stack};
+  if (!(s.innermost = find_blas_product(b->device, s.form))) s.form.adds_bias = false;
+  if (!(s.innermost = find_blas_product(b->device, s.form)))
+    fail_at(b->arena->context, op_location(b->m, b->o), "cuBLAS has no algorithm for %s",
+            describe_op(b->arena, b->m, b->o));
+  int64_t used = 0, places[] = {-1, -1, -1, -1};
+  for (int i = 0; i < 2; i++) places[i] = convert_for_blas(b, i, s.form.factors, &used);
+  if (s.form.adds_bias) places[3] = convert_for_blas(b, 2, s.form.result, &used);
+  cuda_launch *launch = add_launch(b, &s, sizeof s);
+  launch->issue = issue_product;
+  launch->operands[2] = b->o->arg_count + b->o->result_count - 1;
+  launch->operands[3] = 2;
+  for (int i = 0; i < 4; i++)
+    if (places[i] >= 0) place_in_workspace(launch, i, places[i], DTYPE_F32);
+  return s.form.adds_bias;
 }
 
 /* Of the op's first two arguments, into its output. */
 static void add_product(op_builder *b, product p) {
-  if (p.inner == 0 || type_count(output_type(b)) == 0) {
-    add_fill(b, 0);
-    return;
-  }
-  cuda_launch *launch = add_launch(b, &p, sizeof p);
-  launch->issue = issue_product;
-  launch->operands[2] = b->o->arg_count + b->o->result_count - 1;
+  bool is_empty = p.inner == 0 || type_count(output_type(b)) == 0;
+  if (is_empty) add_fill(b, 0);
+  bool has_added = !is_empty && add_blas_product(b, &p);
+  if (b->o->kind == OP_LINEAR && b->o->arg_count == 3 && !has_added) add_bias(b);
 }
 
 static int64_t rows_of(const type *t) { return type_extent(t, 0, t->rank - 1); }
@@ -60,11 +103,6 @@ static int64_t rows_of(const type *t) { return type_extent(t, 0, t->rank - 1); }
 void build_linear(op_builder *b) {
   const type *w = operand_type(b, 1), *y = output_type(b);
   add_product(b, (product){rows_of(y), w->dims[1], w->dims[0], .transpose_b = true, .stack = WALK_START});
-  if (b->o->arg_count < 3) return;
-  binary_settings add = {BINARY_ADD, ELEMENT_F32, broadcast_walk(y, operand_type(b, 2), y)};
-  cuda_launch *bias = ADD_KERNEL(b, binary_kernel, thread_each(add.operands.count), add);
-  bias->operands[0] = bias->operands[2] = 3;
-  bias->operands[1] = 2;
 }
 
 void build_linear_grad(op_builder *b) {

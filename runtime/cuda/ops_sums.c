@@ -11,11 +11,8 @@ static int64_t ceiling_of(int64_t count, int64_t part) { return (count + part - 
 /* Argument 0, summed over the axes that broadcasting `kept` to it would add. */
 static sum_settings sum_down_to(const op_builder *b, const type *kept) {
   const type *x = operand_type(b, 0);
-  sum_settings sum = {.from = element_of(x),
-                      .to = element_of(output_type(b)),
-                      .sums = WALK_START,
-                      .terms = WALK_START,
-                      .divisor = 1};
+  sum_settings sum = {
+      .from = x->dtype, .to = output_type(b)->dtype, .sums = WALK_START, .terms = WALK_START, .divisor = 1};
   for (int axis = 0; axis < x->rank; axis++) {
     int own = axis - (x->rank - kept->rank);
     bool reduced = own < 0 || kept->dims[own] == 1;

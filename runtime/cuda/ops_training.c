@@ -6,7 +6,7 @@
 #include "runtime/device/learning_rate.h"
 
 void build_tally(op_builder *b) {
-  tally_settings tally = {element_of(operand_type(b, 0)), element_of(operand_type(b, 1))};
+  tally_settings tally = {operand_type(b, 0)->dtype, operand_type(b, 1)->dtype};
   ADD_KERNEL(b, tally_kernel, thread_each(1), tally);
 }
 
@@ -41,18 +41,35 @@ void build_sgd(op_builder *b) {
   ADD_KERNEL(b, sgd_kernel, thread_each(sgd.count), sgd);
 }
 
-static void correct_bias(void *settings, const void *rule, const kernel_call *call) {
+static void aim_updates(void *settings, const void *rule, const kernel_call *call) {
   (void)rule;
   adamw_settings *adamw = settings;
   adamw->mean_correction = 1 - pow(adamw->beta1, (double)call->step);
   adamw->root_variance_correction = sqrt(1 - pow(adamw->beta2, (double)call->step));
+  void *const *data = call->data;
+  for (adamw_tensor *t = adamw->tensors; t < adamw->tensors + adamw->tensor_count; t++, data += 6)
+    *t = (adamw_tensor){data[0], data[1], data[4], data[5], t->count, t->weight_decay};
 }
 
 void build_adamw(op_builder *b) {
-  adamw_settings adamw = {.count = type_count(operand_type(b, 0)),
-                          .beta1 = op_float(b->o, "beta1"),
-                          .beta2 = op_float(b->o, "beta2"),
-                          .eps = op_float(b->o, "eps"),
-                          .weight_decay = op_float(b->o, "weight_decay")};
-  ADD_KERNEL(b, adamw_kernel, thread_each(adamw.count), adamw)->adjust = correct_bias;
+  adamw_settings adamw = {
+      .beta1 = op_float(b->o, "beta1"),
+      .beta2 = op_float(b->o, "beta2"),
+      .eps = op_float(b->o, "eps"),
+      .tensor_count = 1,
+      .tensors = {{.count = type_count(operand_type(b, 0)), .weight_decay = op_float(b->o, "weight_decay")}}};
+  ADD_KERNEL(b, adamw_kernel, pack_each(adamw.tensors->count), adamw)->adjust = aim_updates;
+}
+
+bool join_updates(kernel earlier, kernel later) {
+  cuda_launch *first = first_launch(earlier), *second = first_launch(later);
+  if (first->adjust != aim_updates || second->adjust != aim_updates) return false;
+  adamw_settings *all = first->settings, *added = second->settings;
+  if (all->tensor_count == MOST_UPDATES || all->beta1 != added->beta1 || all->beta2 != added->beta2 ||
+      all->eps != added->eps)
+    return false;
+  all->tensors[all->tensor_count++] = added->tensors[0];
+  if (second->blocks > first->blocks) first->blocks = second->blocks;
+  if (second->threads > first->threads) first->threads = second->threads;
+  return true;
 }

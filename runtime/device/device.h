@@ -35,6 +35,9 @@ typedef struct device_table {
   device *(*open)(arena *a, int ordinal, int threads);
   /* Raises the device's `workspace_bytes` to what the kernel needs. */
   kernel (*prepare)(device *d, const module *m, const op *o);
+  /* May be NULL. Of two updates in a row, with one scale and rate and no other buffer in common, it may make
+   * the earlier do both. That is then called with the buffers of both. */
+  bool (*join_updates)(kernel earlier, kernel later);
   /* Called once, after the last `prepare`. Allocates the workspace, and returns a zeroed arena of `bytes`,
    * aligned to BUFFER_ALIGNMENT. */
   void *(*start)(device *d, int64_t bytes);

@@ -6,24 +6,14 @@
 #include "runtime/device/descriptor.h"
 #include "runtime/device/formulas.h"
 
-PORTABLE_FUNCTION void run_formula(const descriptor *d, void *const *data, int64_t start, int64_t end) {
-  reals first = reals_of(data[0], d->elements[0]),
-        last = reals_of(data[d->result - 1], d->elements[d->result - 1]);
-  reals y = reals_of(data[d->result], d->elements[d->result]);
-  float p = (float)d->settings[0];
-#define LOOP(kind, formula)                                 \
-  case OP_##kind:                                           \
-    for (int64_t i = start; i < end; i++) {                 \
-      __attribute__((unused)) float dy = real_at(first, i); \
-      float x = real_at(last, i);                           \
-      set_real(y, i, formula);                              \
-    }                                                       \
-    break;
-  switch (d->kind) {
-    FORMULAS(LOOP)
-    default: break;
+PORTABLE_FUNCTION float formula_of(op_kind kind, float p, float dy, float x) {
+#define RETURN(kind, formula) \
+  case OP_##kind: return (formula);
+  switch (kind) {
+    FORMULAS(RETURN)
+    default: return 0;
   }
-#undef LOOP
+#undef RETURN
 }
 
 /* A run of an operand's elements. */

@@ -109,6 +109,23 @@ static bool writes_argument(const op *o, int i) {
   return (o->traits & TRAIT_UPDATES) && (i == 0 || i >= 4);
 }
 
+/* The instruction before it, if that is an update which shares with it the scale, the rate and nothing else.
+ */
+static instruction *find_joinable(const loader *l, const op *o) {
+  const routine *r = l->routine;
+  instruction *last = r->instruction_count ? &r->instructions[r->instruction_count - 1] : NULL;
+  if (!l->it->options.device->table->join_updates || o->kind != OP_ADAMW || !last ||
+      last->kind != INSTRUCTION_KERNEL || last->op->kind != OP_ADAMW)
+    return NULL;
+  for (int i = 0; i < last->operand_count; i++)
+    for (int k = 0; k < o->arg_count; k++) {
+      slot earlier = r->slots[last->first_operand + i], later = l->slots[op_args(l->m, o)[k]];
+      bool is_common = i % o->arg_count == k && (k == 2 || k == 3);
+      if (is_common != (earlier.frame == later.frame && earlier.offset == later.offset)) return NULL;
+    }
+  return last;
+}
+
 static void add_kernel(loader *l, const op *o) {
   const int *args = op_args(l->m, o);
   int state = op_accumulates(o) ? index_in(l, &l->states, args[o->arg_count - 1]) : NO_INDEX;
@@ -120,7 +137,11 @@ static void add_kernel(loader *l, const op *o) {
   kernel prepared = o->kind == OP_OPAQUE     ? host_prepare(d, l->m, o)
                     : o->traits & TRAIT_MESH ? mesh_prepare(l->it->mesh, d, l->m, o)
                                              : d->table->prepare(d, l->m, o);
-  add_whole_op(l, INSTRUCTION_KERNEL, o, state)->kernel = prepared;
+  instruction *earlier = find_joinable(l, o);
+  if (earlier && d->table->join_updates(earlier->kernel, prepared))
+    for (int i = 0; i < o->arg_count; i++) add_operand(l, earlier, args[i]);
+  else
+    add_whole_op(l, INSTRUCTION_KERNEL, o, state)->kernel = prepared;
 }
 
 static void add_message(loader *l, const op *o, int pigeonhole) {

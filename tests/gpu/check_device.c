@@ -58,7 +58,7 @@ ARENA_TEST(products_do_not_depend_on_addresses) {
 ARENA_TEST(supports_what_the_cpu_does) {
   static const char *const refused[] = {"add(f64[2], f64[2])", "relu(f16[2])",
                                         "add(f32[2], i32[2])", "concat(f32[2], i32[2])",
-                                        "sum(bf16[2])",        "cast(f32[2]) {to = \"f16\"}"};
+                                        "sum(f16[2])",         "cast(f32[2]) {to = \"f16\"}"};
   for (size_t i = 0; i < sizeof refused / sizeof *refused; i++) {
     const module *m = kernel_module(a, refused[i]);
     const op *o = &m->ops[m->op_count - 1];

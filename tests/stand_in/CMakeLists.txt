@@ -18,7 +18,7 @@ if(PIPESPLIT_HAS_CUDA)
   # The sanitizers would take a switch of stacks for a fault.
   set_source_files_properties(fibres.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
-  set(flags -x c++ -std=c++17 -O2 -g1 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -ffp-contract=off -Wall -Wextra
+  set(flags -x c++ -std=c++17 -O2 -g1 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -Wall -Wextra
     -I${PROJECT_SOURCE_DIR} -include ${CMAKE_CURRENT_SOURCE_DIR}/cuda_on_host.cuh)
   if(PIPESPLIT_SANITIZE)
     list(APPEND flags -O1 -fsanitize=${PIPESPLIT_SANITIZE} -fno-sanitize-recover=all)

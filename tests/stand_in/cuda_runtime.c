@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cuda/kernels/kernel.h"
+#include "runtime/cuda/kernels/training.h"
 #include "tests/stand_in/fibres.h"
 #include "tests/stand_in/memory.h"
 
@@ -196,6 +196,13 @@ static void translate(launched *l) {
   l->buffers.workspace = device_bytes(l->buffers.workspace, 0, name);
   l->buffers.fault = device_bytes(l->buffers.fault, sizeof *l->buffers.fault, name);
   if (l->buffers.table) l->buffers.table = device_bytes(l->buffers.table, 0, name);
+  adamw_settings *updates = strcmp(name, "adamw_kernel") == 0 ? (void *)l->settings : NULL;
+  for (int64_t i = 0; updates && i < updates->tensor_count; i++) {
+    adamw_tensor *t = &updates->tensors[i];
+    void **buffers[] = {&t->w, &t->gradient, &t->mean, &t->variance};
+    for (int k = 0; k < 4; k++)
+      *buffers[k] = device_bytes(*buffers[k], (size_t)t->count * sizeof(float), name);
+  }
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,

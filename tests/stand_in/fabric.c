@@ -103,6 +103,19 @@ struct exchange {
   char *parts, *output;
 };
 
+static atomic_int waiting_receives;
+
+void require_no_waiting_receive(const char *doing) {
+  if (waiting_receives) violation("%s while a receive is waiting", doing);
+}
+
+/* The byte that connects two ranks does not count: both ends send it at once. */
+static bool awaits_a_message(const exchange *x) {
+  for (const transfer *t = x->transfers; !x->parts && t < x->transfers + x->count; t++)
+    if (t->receives && t->label.bytes > 1) return true;
+  return false;
+}
+
 exchange *exchange_new(member *m) {
   exchange *x = zeroed(sizeof *x);
   x->member = m;
@@ -212,6 +225,7 @@ static void finish_collective(const exchange *x) {
 
 static void release(work *self) {
   exchange *x = (exchange *)self;
+  if (self->advance) waiting_receives -= awaits_a_message(x);
   free(x->transfers);
   free(x->parts);
 }
@@ -232,6 +246,7 @@ void exchange_submit(exchange *x, stream *s) {
   member *m = x->member;
   if (m->latest.stream && m->latest.stream != s) violation("one communicator was used on two streams");
   x->base = (work){.advance = advance_exchange, .release = release};
+  waiting_receives += awaits_a_message(x);
   m->latest = stream_add_for_peers(s, &x->base);
 }
 

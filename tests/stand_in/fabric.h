@@ -26,6 +26,9 @@ bool fabric_is_busy(member *m);
 /* Waits until none is. */
 void fabric_leave(member *m);
 
+/* For a call that waits for every stream, and so may wait for ever behind a message. */
+void require_no_waiting_receive(const char *doing);
+
 /* Operations that advance together. */
 typedef struct exchange exchange;
 

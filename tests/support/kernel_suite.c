@@ -171,7 +171,8 @@ static void compare(const bench *b, int i) {
   const tensor *t = &b->expected[i];
   dtype element = t->type->dtype;
   double share = is_computed_real(element) ? 1e-5 : element == DTYPE_F64 ? 1e-12 : 0, peak = 0.05;
-  if (find_halves(b->m, b->o) && rounds_on_the_way(b->o->kind, element)) share = 0.012;
+  bool rounds_bias = b->trial.table->streams && b->o->kind == OP_LINEAR && b->o->arg_count == 3; /* cuBLAS */
+  if (find_halves(b->m, b->o) && (rounds_bias || rounds_on_the_way(b->o->kind, element))) share = 0.012;
   for (int64_t j = 0; j < t->count && !b->c->extremes; j++)
     if (isfinite(t->at[j])) peak = fmax(peak, fabs((double)t->at[j]));
   for (int64_t j = 0; j < t->count; j++) {

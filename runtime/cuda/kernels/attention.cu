@@ -1,262 +1,252 @@
 /* The running softmax is that of Dao, Fu, Ermon, Rudra and Ré, "FlashAttention", 2022. The gradients of
- * queries and of keys have a kernel each, so that every element has one writer.
- *
- * A block's threads form a square of SIDE by SIDE. Each holds, in registers, the elements of a tile that lie
- * a multiple of SIDE from its own place. */
+ * queries and of keys have a kernel each, so that every element has one writer. */
+#include <float.h>
+
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/threads.cuh"
+#include "runtime/cuda/kernels/tiles.cuh"
 
-constexpr int TILE = ATTENTION_TILE, SIDE = 16, OWN = TILE / SIDE;
-static_assert(SIDE * SIDE == BLOCK, "the threads of a block form a square");
+static_assert(TILE == ATTENTION_TILE && TILE_THREADS == ATTENTION_THREADS, "the launches assume these");
 
-#ifdef __CUDACC__
-#define UNROLLED _Pragma("unroll")
-#else
-#define UNROLLED
-#endif
-#define FOR_OWN(i) UNROLLED for (int i = 0; i < OWN; i++)
+DEVICE_FUNCTION float exp_of(float x) { return exp2f(x * 1.44269504F); }
 
-struct tile {
-  float at[OWN][OWN];
+/* One tile of one head's scores. Its rows are its queries, or if it is `turned` its keys. */
+struct square {
+  const kernel_buffers &b;
+  const attention_shape &s;
+  int64_t sequence, head, query, key;
+  bool turned;
+  unsigned seen; /* which of this thread's scores, as bits */
+
+  __device__ int64_t query_at(int i) const { return query + (turned ? own_column(i) : own_row(i)); }
+  __device__ int64_t key_at(int i) const { return key + (turned ? own_row(i) : own_column(i)); }
+
+  __device__ rows by_query(int buffer) const {
+    return {floats(b, buffer) + ((sequence * s.queries + query) * s.heads + head) * s.depth,
+            (int)smaller(TILE, s.queries - query), s.heads * s.depth};
+  }
+
+  __device__ rows by_key(int buffer) const {
+    int own = (int)head / (int)(s.heads / s.key_heads);
+    return {floats(b, buffer) + ((sequence * s.keys + key) * s.key_heads + own) * s.depth,
+            (int)smaller(TILE, s.keys - key), s.key_heads * s.depth};
+  }
+
+  __device__ bool sees(int64_t from, int64_t to) const {
+    if (from >= s.queries || to >= s.keys || to < from - s.behind || to > from + s.ahead) return false;
+    int64_t first = sequence * s.keys;
+    if (s.padding && !static_cast<const uint8_t *>(b.data[s.padding])[first + to]) return false;
+    return !s.documents || load_integer(b.data[s.documents], s.document_type, first + from) ==
+                               load_integer(b.data[s.documents], s.document_type, first + to);
+  }
+
+  /* Sets `seen`. False, for the whole block, where nothing is. */
+  __device__ bool look() {
+    bool is_masked = s.padding || s.documents;
+    bool is_inside = query + TILE <= s.queries && key + TILE <= s.keys &&
+                     key >= query + TILE - 1 - s.behind && key + TILE - 1 <= query + s.ahead;
+    seen = ~0U;
+    if (is_masked || !is_inside)
+      ROLLED for (int i = 0; i < OWN; i++) seen ^= (unsigned)!sees(query_at(i), key_at(i)) << i;
+    return !is_masked || reduce_block((int)(seen != 0), plus());
+  }
+
+  /* What dropout leaves, as bits. */
+  __device__ unsigned find_kept() const {
+    unsigned kept = ~0U;
+    ROLLED for (int i = 0; s.drops && i < OWN; i++) {
+      int64_t draw =
+          first_attention_draw(&s, b.data, sequence, head) + key_at(i) * attention_draws(&s) + query_at(i);
+      philox_block block = random_block(s.stream, draw / 4);
+      uint32_t word = draw & 2   ? (draw & 1 ? block.words[3] : block.words[2])
+                      : draw & 1 ? block.words[1]
+                                 : block.words[0];
+      kept ^= (unsigned)(word < s.rule.threshold) << i;
+    }
+    return kept;
+  }
+
+  __device__ void drop(tile &t, unsigned kept) const {
+    if (s.drops)
+      FOR_OWN (i) t.at[i] = kept >> i & 1 ? t.at[i] * s.rule.scale : 0;
+  }
+
+  /* Each query's row of one buffer with each key's of another. */
+  __device__ tile dots(shared_tiles &shared, int of_queries, int of_keys) const {
+    rows first = by_query(of_queries), second = by_key(of_keys);
+    return dot_rows(shared, turned ? second : first, turned ? first : second, s.depth, s.rounds);
+  }
+
+  __device__ tile capped_scores(shared_tiles &shared) const {
+    tile t = dots(shared, s.q, s.q + 1);
+    FOR_OWN (i) t.at[i] *= s.scale;
+    if (s.soft_cap > 0)
+      FOR_OWN (i) t.at[i] = s.soft_cap * tanhf(t.at[i] / s.soft_cap);
+    return t;
+  }
+
+  __device__ float finished(float capped, int i) const {
+    if (!(seen >> i & 1)) return -INFINITY;
+    const int64_t *step = s.bias_strides;
+    return s.bias ? capped + floats(b, s.bias)[sequence * step[0] + head * step[1] + query_at(i) * step[2] +
+                                               key_at(i) * step[3]]
+                  : capped;
+  }
+
+  __device__ query_summary *summaries() const {
+    return static_cast<query_summary *>(b.workspace) + (sequence * s.heads + head) * s.queries;
+  }
+
+  /* Gives the weights after dropout, and the gradients of the dot products, or else of the scores. */
+  __device__ void differentiate(shared_tiles &shared, tile &weights, tile &slopes, bool of_dots) const {
+    unsigned kept = find_kept();
+    weights = capped_scores(shared);
+    slopes = dots(shared, 0, 3);
+    drop(slopes, kept);
+    const query_summary *all = summaries();
+    float over_cap = s.soft_cap > 0 ? 1 / s.soft_cap : 0;
+    FOR_OWN (i) {
+      query_summary own = all[smaller(query_at(i), s.queries - 1)];
+      float reach = weights.at[i] * over_cap, factor = of_dots ? s.scale * (1 - reach * reach) : 1;
+      weights.at[i] = exp_of(finished(weights.at[i], i) - own.peak) * own.share;
+      slopes.at[i] = weights.at[i] * (slopes.at[i] - own.expected) * factor;
+    }
+    drop(weights, kept);
+  }
 };
 
-/* The spare column spreads a column over the memory banks. */
-struct shared_tiles {
-  float left[TILE][TILE + 1], right[TILE][TILE + 1];
-};
-
-/* Up to TILE rows of one head of a [batch, time, width] tensor. */
-struct rows {
-  float *data;
-  int count;
-  int64_t stride;
-};
-
-/* What a block computes: the tile of one head from this row and column. */
-struct place {
-  int64_t head, row, column; /* heads are counted through the whole batch */
-};
-
-DEVICE_FUNCTION int own_row(int i) { return threadIdx.x / SIDE + i * SIDE; }
-DEVICE_FUNCTION int own_column(int j) { return threadIdx.x % SIDE + j * SIDE; }
 DEVICE_FUNCTION int64_t tiles_in(int64_t length) { return (length + TILE - 1) / TILE; }
 
+/* Gives each block a tile of queries, and the first of its columns. */
 template <class Body>
-DEVICE_FUNCTION void for_each_place(const attention_settings &s, int64_t time, int64_t columns, Body body) {
-  int64_t down = tiles_in(time), across = tiles_in(columns);
-  FOR_EACH_BLOCK (item, s.batch * s.heads * down * across) {
-    body(place{item / (down * across), item / across % down * TILE, item % across * TILE});
+DEVICE_FUNCTION void for_each_query_tile(const kernel_buffers &b, const attention_shape &s, int64_t columns,
+                                         Body body) {
+  int64_t down = tiles_in(s.queries), across = tiles_in(columns), heads = s.batch * s.heads;
+  FOR_EACH_BLOCK (item, heads * down * across) {
+    int64_t last_first = down - 1 - item / (heads * across); /* under a causal mask, the longest */
+    square at = {b, s, item % heads / s.heads, item % s.heads, last_first * TILE, 0, false, 0};
+    body(at, item / heads % across * TILE);
   }
 }
 
-DEVICE_FUNCTION rows rows_of(const attention_settings &s, float *tensor, int64_t time, int64_t head,
-                             int64_t first) {
-  int64_t width = s.heads * s.depth;
-  return {tensor + (head / s.heads * time + first) * width + head % s.heads * s.depth,
-          (int)smaller(TILE, time - first), width};
+template <class Body>
+DEVICE_FUNCTION void for_each_key_tile(square &at, Body body) {
+  int64_t first = at.query - at.s.behind,
+          end = smaller(at.s.keys, smaller(at.query + TILE, at.s.queries) + at.s.ahead);
+  for (at.key = first > 0 ? first / TILE * TILE : 0; at.key < end; at.key += TILE)
+    if (at.look()) body();
 }
 
-/* What lies outside the rows and columns is zero. */
-DEVICE_FUNCTION void stage(float (&to)[TILE][TILE + 1], rows from, int64_t column, int columns) {
-  int j = threadIdx.x % TILE;
-  for (int i = threadIdx.x / TILE; i < TILE; i += BLOCK / TILE)
-    to[i][j] = i < from.count && j < columns ? from.data[i * from.stride + column + j] : 0;
-}
-
-/* The dot product of each row of `a` with each row of `b`. */
-DEVICE_FUNCTION tile dot_rows(shared_tiles &shared, rows a, rows b, int64_t depth) {
-  tile dots = {};
-  for (int64_t column = 0; column < depth; column += TILE) {
-    int columns = (int)smaller(TILE, depth - column);
-    stage(shared.left, a, column, columns);
-    stage(shared.right, b, column, columns);
-    __syncthreads();
-    for (int k = 0; k < columns; k++) {
-      FOR_OWN (i)
-        FOR_OWN (j) {
-          dots.at[i][j] = fmaf(shared.left[own_row(i)][k], shared.right[own_column(j)][k], dots.at[i][j]);
-        }
-    }
-    __syncthreads();
-  }
-  return dots;
-}
-
-/* sum += weights times the tile of `mixed` that starts at `column`. */
-DEVICE_FUNCTION void mix_rows(shared_tiles &shared, tile &sum, const tile &weights, rows mixed,
-                              int64_t column, int64_t depth) {
-  FOR_OWN (i)
-    FOR_OWN (j) shared.left[own_row(i)][own_column(j)] = weights.at[i][j];
-  stage(shared.right, mixed, column, (int)smaller(TILE, depth - column));
-  __syncthreads();
-  for (int k = 0; k < mixed.count; k++) {
-    FOR_OWN (i)
-      FOR_OWN (j) {
-        sum.at[i][j] = fmaf(shared.left[own_row(i)][k], shared.right[k][own_column(j)], sum.at[i][j]);
-      }
-  }
-  __syncthreads();
-}
-
-DEVICE_FUNCTION void store_tile(rows to, int64_t column, int64_t depth, const tile &from) {
-  FOR_OWN (i)
-    FOR_OWN (j) {
-      if (own_row(i) < to.count && column + own_column(j) < depth)
-        to.data[own_row(i) * to.stride + column + own_column(j)] = from.at[i][j];
-    }
-}
-
-DEVICE_FUNCTION bool sees(const attention_settings &s, int64_t query, int64_t key) {
-  return key < s.keys && (!s.causal || key <= query);
-}
-
-DEVICE_FUNCTION int64_t keys_seen_from(const attention_settings &s, int64_t first_query) {
-  return s.causal ? smaller(s.keys, first_query + TILE) : s.keys;
-}
-
-/* The softmax of each of a thread's rows, so far. `total` covers the thread's own columns alone. */
+/* The softmax of each of a thread's two rows, so far. `total` covers the thread's own columns alone. */
 struct running_softmax {
-  float peak[OWN], total[OWN];
-  float fade[OWN]; /* what the latest tile's new peak did to everything before it */
+  float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0, 0};
+  float fade[2]; /* what the latest tile's new peak did to everything before it */
 
-  __device__ running_softmax() {
-    FOR_OWN (i) {
-      peak[i] = -INFINITY;
-      total[i] = 0;
+  /* Gives exp(score - peak). */
+  __device__ tile weigh(shared_tiles &shared, const square &at) {
+    tile t = at.capped_scores(shared);
+    float highest[2] = {peak[0], peak[1]};
+    FOR_OWN (i) highest[which_row(i)] = fmaxf(highest[which_row(i)], t.at[i] = at.finished(t.at[i], i));
+    UNROLLED for (int row = 0; row < 2; row++) {
+      highest[row] = reduce_lanes(highest[row], larger(), LANES_OF_A_ROW);
+      fade[row] = exp_of(peak[row] - highest[row]);
+      peak[row] = highest[row];
+      total[row] *= fade[row];
     }
+    FOR_OWN (i) total[which_row(i)] += t.at[i] = exp_of(t.at[i] - peak[which_row(i)]);
+    return t;
   }
 
-  /* Turns dot products into exp(score - peak). Every query sees key 0, so the first tile gives it a peak. */
-  __device__ void weigh(const attention_settings &s, tile &dots, int64_t query, int64_t key) {
-    FOR_OWN (i) {
-      float highest = peak[i];
-      FOR_OWN (j) {
-        bool seen = sees(s, query + own_row(i), key + own_column(j));
-        dots.at[i][j] = seen ? dots.at[i][j] * s.scale : -INFINITY;
-        highest = fmaxf(highest, dots.at[i][j]);
-      }
-      highest = reduce_lanes(highest, larger(), SIDE);
-      fade[i] = expf(peak[i] - highest);
-      peak[i] = highest;
-      total[i] *= fade[i];
-      FOR_OWN (j) {
-        dots.at[i][j] = expf(dots.at[i][j] - highest);
-        total[i] += dots.at[i][j];
-      }
-    }
+  /* 0 for a query that sees nothing. */
+  __device__ float share(int row) const {
+    float whole = reduce_lanes(total[row], plus(), LANES_OF_A_ROW);
+    return whole == 0 ? 0 : 1 / whole;
   }
-
-  __device__ float share(int i) const { return 1 / reduce_lanes(total[i], plus(), SIDE); }
 };
 
-KERNEL(attention_kernel, attention_settings) {
+KERNEL(attention_kernel, attention_shape) {
   __shared__ shared_tiles shared;
-  for_each_place(s, s.queries, s.depth, [&](place at) {
-    rows q = rows_of(s, floats(b, 0), s.queries, at.head, at.row);
+  for_each_query_tile(b, s, s.depth, [&](square &at, int64_t column) {
     running_softmax softmax;
     tile y = {};
-    for (int64_t key = 0; key < keys_seen_from(s, at.row); key += TILE) {
-      tile weights = dot_rows(shared, q, rows_of(s, floats(b, 1), s.keys, at.head, key), s.depth);
-      softmax.weigh(s, weights, at.row, key);
-      FOR_OWN (i)
-        FOR_OWN (j) y.at[i][j] *= softmax.fade[i];
-      mix_rows(shared, y, weights, rows_of(s, floats(b, 2), s.keys, at.head, key), at.column, s.depth);
-    }
-    FOR_OWN (i) {
-      float share = softmax.share(i);
-      FOR_OWN (j) y.at[i][j] *= share;
-    }
-    store_tile(rows_of(s, floats(b, 3), s.queries, at.head, at.row), at.column, s.depth, y);
+    for_each_key_tile(at, [&] {
+      unsigned kept = at.find_kept();
+      tile weights = softmax.weigh(shared, at);
+      at.drop(weights, kept);
+      FOR_OWN (i) y.at[i] *= softmax.fade[which_row(i)];
+      mix_rows(shared, y, weights, at.by_key(2), column, s.depth, s.rounds);
+    });
+    float shares[2] = {softmax.share(0), softmax.share(1)};
+    FOR_OWN (i) y.at[i] *= shares[which_row(i)];
+    store_tile(at.by_query(s.result), column, s.depth, y);
   });
 }
 
-/* The arguments of attention_grad, for a tile of queries and a tile of keys. */
-struct operands {
-  rows dy, q, k, v;
-};
-
-DEVICE_FUNCTION operands operands_at(const kernel_buffers &b, const attention_settings &s, int64_t head,
-                                     int64_t query, int64_t key) {
-  return {rows_of(s, floats(b, 0), s.queries, head, query), rows_of(s, floats(b, 1), s.queries, head, query),
-          rows_of(s, floats(b, 2), s.keys, head, key), rows_of(s, floats(b, 3), s.keys, head, key)};
-}
-
-DEVICE_FUNCTION query_summary *summaries_of(const kernel_buffers &b, const attention_settings &s,
-                                            int64_t head) {
-  return static_cast<query_summary *>(b.workspace) + head * s.queries;
-}
-
-KERNEL(attention_summary_kernel, attention_settings) {
+KERNEL(attention_summary_kernel, attention_shape) {
   __shared__ shared_tiles shared;
-  for_each_place(s, s.queries, 1, [&](place at) {
+  for_each_query_tile(b, s, 1, [&](square &at, int64_t) {
     running_softmax softmax;
-    float expected[OWN] = {};
-    for (int64_t key = 0; key < keys_seen_from(s, at.row); key += TILE) {
-      operands in = operands_at(b, s, at.head, at.row, key);
-      tile weights = dot_rows(shared, in.q, in.k, s.depth), dweights = dot_rows(shared, in.dy, in.v, s.depth);
-      softmax.weigh(s, weights, at.row, key);
-      FOR_OWN (i) {
-        expected[i] *= softmax.fade[i];
-        FOR_OWN (j) expected[i] += weights.at[i][j] * dweights.at[i][j];
-      }
-    }
-    FOR_OWN (i) {
-      float share = softmax.share(i), whole = reduce_lanes(expected[i], plus(), SIDE);
-      if (own_column(0) == 0 && at.row + own_row(i) < s.queries)
-        summaries_of(b, s, at.head)[at.row + own_row(i)] = {softmax.peak[i], share, whole * share};
+    float expected[2] = {};
+    for_each_key_tile(at, [&] {
+      unsigned kept = at.find_kept();
+      tile weights = softmax.weigh(shared, at), dweights = at.dots(shared, 0, 3);
+      at.drop(dweights, kept);
+      UNROLLED for (int row = 0; row < 2; row++) expected[row] *= softmax.fade[row];
+      FOR_OWN (i) expected[which_row(i)] += weights.at[i] * dweights.at[i];
+    });
+    UNROLLED for (int row = 0; row < 2; row++) {
+      float share = softmax.share(row), whole = reduce_lanes(expected[row], plus(), LANES_OF_A_ROW);
+      if (own_column(0) == 0 && at.query_at(2 * row) < s.queries)
+        at.summaries()[at.query_at(2 * row)] = {softmax.peak[row], share, whole * share};
     }
   });
 }
 
-/* Turns q.k into the weight, and dy.v into the gradient of q.k. */
-DEVICE_FUNCTION void differentiate(const attention_settings &s, const query_summary *summaries, int64_t query,
-                                   int64_t key, float &dot, float &ddot) {
-  if (query < s.queries && sees(s, query, key)) {
-    query_summary summary = summaries[query];
-    dot = expf(dot * s.scale - summary.peak) * summary.share;
-    ddot = dot * (ddot - summary.expected) * s.scale;
-  } else {
-    dot = ddot = 0;
-  }
+KERNEL(attention_bias_grad_kernel, attention_shape) {
+  __shared__ shared_tiles shared;
+  for_each_query_tile(b, s, 1, [&](square &at, int64_t) {
+    real_array first =
+        floats(b, s.result) + ((at.sequence * s.heads + at.head) * s.queries + at.query) * s.keys;
+    for_each_key_tile(at, [&] {
+      tile weights, slopes;
+      at.differentiate(shared, weights, slopes, false);
+      store_tile({first, (int)smaller(TILE, s.queries - at.query), s.keys}, at.key, s.keys, slopes);
+    });
+  });
 }
 
-KERNEL(attention_query_grad_kernel, attention_settings) {
+KERNEL(attention_query_grad_kernel, attention_shape) {
   __shared__ shared_tiles shared;
-  for_each_place(s, s.queries, s.depth, [&](place at) {
-    const query_summary *summaries = summaries_of(b, s, at.head);
+  for_each_query_tile(b, s, s.depth, [&](square &at, int64_t column) {
     tile dq = {};
-    for (int64_t key = 0; key < keys_seen_from(s, at.row); key += TILE) {
-      operands in = operands_at(b, s, at.head, at.row, key);
-      tile weights = dot_rows(shared, in.q, in.k, s.depth), ddots = dot_rows(shared, in.dy, in.v, s.depth);
-      FOR_OWN (i)
-        FOR_OWN (j) {
-          differentiate(s, summaries, at.row + own_row(i), key + own_column(j), weights.at[i][j],
-                        ddots.at[i][j]);
-        }
-      mix_rows(shared, dq, ddots, in.k, at.column, s.depth);
-    }
-    store_tile(rows_of(s, floats(b, 4), s.queries, at.head, at.row), at.column, s.depth, dq);
+    for_each_key_tile(at, [&] {
+      tile weights, slopes;
+      at.differentiate(shared, weights, slopes, true);
+      mix_rows(shared, dq, slopes, at.by_key(2), column, s.depth, s.rounds);
+    });
+    store_tile(at.by_query(s.result), column, s.depth, dq);
   });
 }
 
-/* Here a tile's rows are keys, and its columns queries. */
-KERNEL(attention_key_value_grad_kernel, attention_settings) {
+KERNEL(attention_key_value_grad_kernel, attention_shape) {
   __shared__ shared_tiles shared;
-  for_each_place(s, s.keys, s.depth, [&](place at) {
-    const query_summary *summaries = summaries_of(b, s, at.head);
+  int64_t across = tiles_in(s.depth), heads = s.batch * s.key_heads, group = s.heads / s.key_heads;
+  FOR_EACH_BLOCK (item, heads * tiles_in(s.keys) * across) {
+    square at = {
+        b,    s, item % heads / s.key_heads, item % s.key_heads * group, 0, item / (heads * across) * TILE,
+        true, 0};
+    int64_t column = item / heads % across * TILE, first = at.key - s.ahead,
+            end = smaller(s.queries, at.key + TILE + s.behind);
     tile dk = {}, dv = {};
-    for (int64_t query = s.causal ? at.row : 0; query < s.queries; query += TILE) {
-      operands in = operands_at(b, s, at.head, query, at.row);
-      tile weights = dot_rows(shared, in.k, in.q, s.depth), ddots = dot_rows(shared, in.v, in.dy, s.depth);
-      FOR_OWN (i)
-        FOR_OWN (j) {
-          differentiate(s, summaries, query + own_column(j), at.row + own_row(i), weights.at[i][j],
-                        ddots.at[i][j]);
-        }
-      mix_rows(shared, dv, weights, in.dy, at.column, s.depth);
-      mix_rows(shared, dk, ddots, in.q, at.column, s.depth);
-    }
-    store_tile(rows_of(s, floats(b, 5), s.keys, at.head, at.row), at.column, s.depth, dk);
-    store_tile(rows_of(s, floats(b, 6), s.keys, at.head, at.row), at.column, s.depth, dv);
-  });
+    for (int64_t last = at.head + group; at.head < last; at.head++)
+      for (at.query = first > 0 ? first / TILE * TILE : 0; at.query < end; at.query += TILE) {
+        if (!at.look()) continue;
+        tile weights, slopes;
+        at.differentiate(shared, weights, slopes, true);
+        mix_rows(shared, dv, weights, at.by_query(0), column, s.depth, s.rounds);
+        mix_rows(shared, dk, slopes, at.by_query(1), column, s.depth, s.rounds);
+      }
+    at.head--;
+    store_tile(at.by_key(s.result + 1), column, s.depth, dk);
+    store_tile(at.by_key(s.result + 2), column, s.depth, dv);
+  }
 }

@@ -9,15 +9,36 @@ typedef enum binary_function { BINARY_ADD, BINARY_SUB, BINARY_MUL, BINARY_DIV } 
 
 typedef struct binary_settings {
   binary_function function;
-  element kind;
+  dtype kind;
   walk operands;
 } binary_settings;
 
 /* a, b, y */
 KERNEL_SIGNATURE(binary_kernel, binary_settings);
 
+/* The same for floats whose packs each lie within one run of the last axis. */
+KERNEL_SIGNATURE(binary_packs_kernel, binary_settings);
+
+typedef struct count_settings {
+  int64_t count;
+} count_settings;
+
+/* x, y, each of f32 or bf16 */
+KERNEL_SIGNATURE(convert_kernel, count_settings);
+/* dy, gate, up, dgate, dup */
+KERNEL_SIGNATURE(swiglu_grad_kernel, count_settings);
+
+typedef struct rotary_settings {
+  int64_t rows, table_rows, heads, depth, turned;
+  int64_t packs; /* in half of a head's turned part, or in the rest if that is longer */
+  bool transposed;
+} rotary_settings;
+
+/* x, cos, sin, y */
+KERNEL_SIGNATURE(rotary_kernel, rotary_settings);
+
 typedef struct cast_settings {
-  element from, to;
+  dtype from, to;
   int64_t count;
 } cast_settings;
 
@@ -30,7 +51,7 @@ typedef struct dropout_settings {
   random_stream stream;
 } dropout_settings;
 
-/* x, y. A thread takes four elements, which one block of the stream covers. */
+/* x, y */
 KERNEL_SIGNATURE(dropout_kernel, dropout_settings);
 
 #endif

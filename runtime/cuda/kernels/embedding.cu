@@ -10,8 +10,8 @@ DEVICE_FUNCTION int64_t held_row(const kernel_buffers &b, const embedding_settin
 KERNEL(embedding_kernel, embedding_settings) {
   FOR_EACH_BLOCK (lookup, s.lookups) {
     int64_t id = held_row(b, s, lookup);
-    float *y = floats(b, 2) + lookup * s.width;
-    FOR_EACH_IN_BLOCK (i, s.width) y[i] = id >= 0 ? floats(b, 0)[id * s.width + i] : 0;
+    real_array y = floats(b, 2) + lookup * s.width;
+    FOR_EACH_IN_BLOCK (i, s.width) y[i] = id >= 0 ? (float)floats(b, 0)[id * s.width + i] : 0.0F;
   }
 }
 
@@ -29,7 +29,7 @@ KERNEL(embedding_grad_kernel, embedding_settings) {
       }
       for (unsigned found = __ballot_sync(ALL_LANES, own); found; found &= found - 1) {
         int64_t lookup = first + __ffs(found) - 1;
-        float *row = floats(b, 2) + held_row(b, s, lookup) * s.width;
+        real_array row = floats(b, 2) + held_row(b, s, lookup) * s.width;
         for (int64_t i = left + threadIdx.x; i < right; i += WARP)
           row[i] += floats(b, 0)[lookup * s.width + i];
       }

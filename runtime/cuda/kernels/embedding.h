@@ -9,7 +9,7 @@ enum { EMBEDDING_STRIP = 4 * WARP };
 typedef struct embedding_settings {
   int64_t lookups, rows, width;
   int64_t first, limit; /* as in a table_geometry */
-  element ids;
+  dtype ids;
   int check;
   int owners; /* of the gradient's rows; a power of two */
 } embedding_settings;

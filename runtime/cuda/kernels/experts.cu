@@ -9,13 +9,13 @@ DEVICE_FUNCTION int64_t slot_at(const kernel_buffers &b, const routing_settings 
 }
 
 DEVICE_FUNCTION float gate_at(const kernel_buffers &b, const routing_settings &s, int64_t at) {
-  return s.gated ? floats(b, 2)[at] : 1;
+  return s.gated ? (float)floats(b, 2)[at] : 1.0F;
 }
 
 KERNEL(choose_kernel, routing_settings) {
   int64_t *chosen = static_cast<int64_t *>(b.workspace);
   FOR_EACH_THREAD (token, s.tokens)
-    choose_experts(floats(b, 0) + token * s.experts, s.experts, chosen + token * s.choices, s.choices);
+    choose_experts((floats(b, 0) + token * s.experts).all, s.experts, chosen + token * s.choices, s.choices);
 }
 
 /* The queue holds every token's first choice before any second choice. */
@@ -29,7 +29,7 @@ KERNEL(seat_kernel, routing_settings) {
       int64_t place = seated + __popc(found & ((1U << threadIdx.x) - 1));
       seated += __popc(found);
       if (!own) continue;
-      floats(b, 1)[at] = place < s.capacity ? floats(b, 0)[token * s.experts + expert] : 0;
+      floats(b, 1)[at] = place < s.capacity ? (float)floats(b, 0)[token * s.experts + expert] : 0.0F;
       static_cast<int64_t *>(b.data[2])[at] = place < s.capacity ? expert * s.capacity + place : -1;
     }
   }

@@ -8,8 +8,11 @@
 #include <stdint.h>
 
 #include "ir/base/limits.h"
+#include "ir/dtype.h"
 
-enum { WARP = 32, BLOCK = 256, MAX_BUFFERS = 8 };
+enum { WARP = 32, BLOCK = 256, MAX_BUFFERS = 12 };
+/* Elements that a thread moves at once, in loads of 128 bits. */
+enum { PACK = 8 };
 
 /* The first index that a kernel found out of range. The host reads it whenever it waits for the device. */
 typedef struct index_fault {
@@ -20,21 +23,11 @@ typedef struct index_fault {
 typedef struct kernel_buffers {
   void *data[MAX_BUFFERS];
   void *workspace;   /* keeps its contents from one launch of an op to its next launch */
-  const void *table; /* of constants that are too many for the settings, which hold no addresses */
+  const void *table; /* of constants that are too many for the settings */
   index_fault *fault;
+  unsigned halves; /* which of the buffers hold bf16, as bits */
   bool accumulate;
 } kernel_buffers;
-
-/* What kernels can compute with. */
-typedef enum element {
-  ELEMENT_BOOL,
-  ELEMENT_U8,
-  ELEMENT_I8,
-  ELEMENT_I32,
-  ELEMENT_I64,
-  ELEMENT_F32,
-  ELEMENT_F64
-} element;
 
 /* A row-major count through `dims`, which moves through two buffers by their own strides, in elements. */
 typedef struct walk {
@@ -43,8 +36,8 @@ typedef struct walk {
 } walk;
 
 #if defined(__CUDACC__)
-#define KERNEL_SIGNATURE(name, settings)              \
-  extern "C" __global__ void __launch_bounds__(BLOCK) \
+#define KERNEL_SIGNATURE(name, settings)                 \
+  extern "C" __global__ void __launch_bounds__(BLOCK, 1) \
       name(const __grid_constant__ kernel_buffers b, const __grid_constant__ settings s)
 #elif defined(__cplusplus)
 #define KERNEL_SIGNATURE(name, settings) extern "C" void name(const kernel_buffers b, const settings s)

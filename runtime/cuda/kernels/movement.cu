@@ -20,14 +20,17 @@ DEVICE_FUNCTION void store_bits(void *data, int size, int64_t i, uint64_t bits) 
 }
 
 KERNEL(fill_kernel, fill_settings) {
-  if (b.accumulate) return;
   FOR_EACH_THREAD (i, s.count) store_bits(b.data[0], s.size, i, s.bits);
 }
 
 KERNEL(copy_kernel, copy_settings) {
   FOR_EACH_THREAD (i, s.path.count) {
     offsets at = walk_to(s.path, i);
-    store_bits(b.data[1], s.size, s.to + at.second, load_bits(b.data[0], s.size, s.from + at.first));
+    if (s.size == sizeof(quad))
+      static_cast<quad *>(b.data[1])[s.to + at.second] =
+          static_cast<const quad *>(b.data[0])[s.from + at.first];
+    else
+      store_bits(b.data[1], s.size, s.to + at.second, load_bits(b.data[0], s.size, s.from + at.first));
   }
 }
 

@@ -1,4 +1,5 @@
-/* Kernels that move elements of any type without reading them. `size` is an element's bytes: 1, 2, 4 or 8. */
+/* Kernels that move elements of any type without reading them. `size` is an element's bytes: 1, 2, 4 or 8;
+ * or, in a copy, 16. */
 #ifndef RUNTIME_CUDA_KERNELS_MOVEMENT_H
 #define RUNTIME_CUDA_KERNELS_MOVEMENT_H
 
@@ -10,7 +11,7 @@ typedef struct fill_settings {
   uint64_t bits;
 } fill_settings;
 
-/* y, which is left alone where the op adds to it. */
+/* y */
 KERNEL_SIGNATURE(fill_kernel, fill_settings);
 
 typedef struct copy_settings {

@@ -1,4 +1,4 @@
-/* The portable kernels, with a thread for each item. */
+/* The portable kernels, with a thread for each item, or each pack of a formula's. */
 #ifndef RUNTIME_CUDA_KERNELS_PORTABLE_H
 #define RUNTIME_CUDA_KERNELS_PORTABLE_H
 

@@ -1,3 +1,5 @@
+#include <float.h>
+
 #include "runtime/cuda/kernels/rows.h"
 #include "runtime/cuda/kernels/threads.cuh"
 
@@ -22,7 +24,7 @@ struct exponentials {
   float peak, total;
 };
 
-DEVICE_FUNCTION exponentials exponentials_of(team t, const float *x) {
+DEVICE_FUNCTION exponentials exponentials_of(team t, real_array x) {
   float peak = -INFINITY;
   double total = 0;
   FOR_EACH_IN_ROW (i, t) peak = fmaxf(peak, x[i]);
@@ -43,7 +45,7 @@ DEVICE_FUNCTION void for_each_softmax_row(const softmax_settings &s, Body body) 
 
 KERNEL(softmax_kernel, softmax_settings) {
   for_each_softmax_row(s, [&](team t, int64_t start) {
-    const float *x = floats(b, 0) + start;
+    real_array x = floats(b, 0) + start;
     exponentials e = exponentials_of(t, x);
     FOR_EACH_IN_ROW (i, t) floats(b, 1)[start + i] = expf(x[i] - e.peak) / e.total;
   });
@@ -51,7 +53,7 @@ KERNEL(softmax_kernel, softmax_settings) {
 
 KERNEL(softmax_grad_kernel, softmax_settings) {
   for_each_softmax_row(s, [&](team t, int64_t start) {
-    const float *dy = floats(b, 0) + start, *y = floats(b, 1) + start;
+    real_array dy = floats(b, 0) + start, y = floats(b, 1) + start;
     float expected = 0;
     FOR_EACH_IN_ROW (i, t) expected += dy[i] * y[i];
     expected = t.reduce(expected, plus());
@@ -59,44 +61,67 @@ KERNEL(softmax_grad_kernel, softmax_settings) {
   });
 }
 
+/* Shares a row among a block, in packs. The row begins at element `start` of its buffer, and a short first
+ * pack aligns the others. */
+template <class Body>
+DEVICE_FUNCTION void for_each_row_pack(int64_t start, int64_t width, Body body) {
+  for (int64_t i = (int64_t)threadIdx.x * PACK - start % PACK; i < width; i += (int64_t)blockDim.x * PACK) {
+    int64_t first = i < 0 ? 0 : i;
+    body(first, smaller(i + PACK, width) - first);
+  }
+}
+
 /* In two passes, since the mean of squares less the square of the mean cancels. */
-DEVICE_FUNCTION row_moments moments_of(const norm_settings &s, const float *x) {
+DEVICE_FUNCTION row_moments moments_of(const norm_settings &s, real_array x) {
   float mean = 0, squares = 0;
   if (s.centered) {
     double total = 0;
-    FOR_EACH_IN_BLOCK (i, s.width) total += x[i];
+    for_each_row_pack(0, s.width, [&](int64_t i, int64_t left) {
+      pack p = load_pack(x + i, left);
+      total += ((p.at[0] + p.at[1]) + (p.at[2] + p.at[3])) + ((p.at[4] + p.at[5]) + (p.at[6] + p.at[7]));
+    });
     mean = (float)(reduce_block(total, plus()) / s.width);
   }
-  FOR_EACH_IN_BLOCK (i, s.width) squares += (x[i] - mean) * (x[i] - mean);
+  for_each_row_pack(0, s.width, [&](int64_t i, int64_t left) {
+    pack p = load_pack(x + i, left, mean);
+    FOR_PACK(j) squares += (p.at[j] - mean) * (p.at[j] - mean);
+  });
   return {mean, 1 / sqrtf(reduce_block(squares, plus()) / s.width + s.eps)};
 }
 
 KERNEL(norm_kernel, norm_settings) {
   FOR_EACH_BLOCK (row, s.rows) {
-    const float *x = floats(b, 0) + row * s.width;
-    float *y = floats(b, s.centered ? 3 : 2) + row * s.width;
+    real_array x = floats(b, 0) + row * s.width, y = floats(b, s.centered ? 3 : 2) + row * s.width;
     row_moments m = moments_of(s, x);
-    FOR_EACH_IN_BLOCK (i, s.width) {
-      float weighted = (x[i] - m.mean) * m.scale * floats(b, 1)[i];
-      y[i] = s.centered ? weighted + floats(b, 2)[i] : weighted;
-    }
+    for_each_row_pack(0, s.width, [&](int64_t i, int64_t left) {
+      pack p = load_pack(x + i, left), w = load_pack(floats(b, 1) + i, left),
+           bias = load_pack(floats(b, 2) + i, s.centered ? left : 0);
+      FOR_PACK(j) p.at[j] = (p.at[j] - m.mean) * m.scale * w.at[j] + bias.at[j];
+      store_pack(y + i, p, left);
+    });
   }
 }
 
 KERNEL(norm_grad_kernel, norm_settings) {
   FOR_EACH_BLOCK (row, s.rows) {
-    const float *dy = floats(b, 0) + row * s.width, *x = floats(b, 1) + row * s.width, *w = floats(b, 2);
+    real_array dy = floats(b, 0) + row * s.width, x = floats(b, 1) + row * s.width, w = floats(b, 2);
     row_moments m = moments_of(s, x);
     float shift = 0, stretch = 0;
-    FOR_EACH_IN_BLOCK (i, s.width) {
-      shift += dy[i] * w[i];
-      stretch += dy[i] * w[i] * ((x[i] - m.mean) * m.scale);
-    }
+    for_each_row_pack(0, s.width, [&](int64_t i, int64_t left) {
+      pack d = load_pack(dy + i, left), p = load_pack(x + i, left, m.mean), weights = load_pack(w + i, left);
+      FOR_PACK(j) {
+        shift += d.at[j] * weights.at[j];
+        stretch += d.at[j] * weights.at[j] * ((p.at[j] - m.mean) * m.scale);
+      }
+    });
     shift = s.centered ? reduce_block(shift, plus()) / s.width : 0;
     stretch = reduce_block(stretch, plus()) / s.width;
-    float *dx = floats(b, 3) + row * s.width;
-    FOR_EACH_IN_BLOCK (i, s.width)
-      dx[i] = m.scale * (dy[i] * w[i] - shift - (x[i] - m.mean) * m.scale * stretch);
+    for_each_row_pack(0, s.width, [&](int64_t i, int64_t left) {
+      pack d = load_pack(dy + i, left), p = load_pack(x + i, left), weights = load_pack(w + i, left);
+      FOR_PACK(j)
+      d.at[j] = m.scale * (d.at[j] * weights.at[j] - shift - (p.at[j] - m.mean) * m.scale * stretch);
+      store_pack(floats(b, 3) + (row * s.width + i), d, left);
+    });
   }
 }
 
@@ -107,20 +132,49 @@ KERNEL(moments_kernel, norm_settings) {
   }
 }
 
-DEVICE_FUNCTION bool label_counts(const kernel_buffers &b, const loss_settings &s, int64_t label) {
-  return label != s.ignore_index && check_index(b, s.check, label, s.classes);
+/* What a loss knows of one row, whose logits are the buffer before the labels'. */
+struct loss_row {
+  real_array logits;
+  int64_t classes, label; /* of those that it has; no classes where it does not count */
+  exponentials e;
+};
+
+/* One pass: each thread keeps a running peak. */
+DEVICE_FUNCTION loss_row loss_row_at(const kernel_buffers &b, const loss_settings &s, int labels,
+                                     int64_t row) {
+  int64_t label = load_integer(b.data[labels], s.labels, row);
+  int64_t first = s.by_terms ? smaller(*static_cast<const int64_t *>(b.data[labels + 1]), s.size) : 0;
+  if (first < 0) first = 0;
+  bool counts = label != s.ignore_index && check_index(b, s.check, label, s.size);
+  loss_row r = {floats(b, labels - 1) + row * s.classes,
+                counts ? smaller(s.classes, s.size - first) : 0,
+                counts ? label - first : -1,
+                {-FLT_MAX, 0}};
+  for_each_row_pack(row * s.classes, r.classes, [&](int64_t i, int64_t left) {
+    pack p = load_pack(r.logits + i, left, -INFINITY);
+    float peak = r.e.peak, total = 0;
+    FOR_PACK(j) peak = fmaxf(peak, p.at[j]);
+    FOR_PACK(j) total += expf(p.at[j] - peak);
+    r.e = {peak, r.e.total * expf(r.e.peak - peak) + total};
+  });
+  float peak = reduce_block(r.e.peak, larger());
+  r.e = {peak, reduce_block(r.e.total * expf(r.e.peak - peak), plus())};
+  return r;
 }
 
 KERNEL(row_losses_kernel, loss_settings) {
   FOR_EACH_BLOCK (row, s.rows) {
-    const float *logits = floats(b, 0) + row * s.classes;
-    int64_t label = load_integer(b.data[1], s.labels, row);
-    float loss = 0;
-    if (label_counts(b, s, label)) {
-      exponentials e = exponentials_of(team{false, s.classes, 1}, logits);
-      loss = logf(e.total) - (logits[label] - e.peak);
+    loss_row r = loss_row_at(b, s, 1, row);
+    if (threadIdx.x != 0) continue;
+    bool is_own = r.label >= 0 && r.label < r.classes;
+    float own = is_own ? (float)r.logits[r.label] : 0.0F;
+    if (s.by_terms) {
+      floats(b, 3)[2 * row] =
+          load_integer(b.data[1], s.labels, row) == s.ignore_index ? 0 : logf(r.e.total) + r.e.peak;
+      floats(b, 3)[2 * row + 1] = own;
+    } else {
+      static_cast<float *>(b.workspace)[row] = is_own ? logf(r.e.total) - (own - r.e.peak) : 0;
     }
-    if (threadIdx.x == 0) static_cast<float *>(b.workspace)[row] = loss;
   }
 }
 
@@ -134,24 +188,20 @@ KERNEL(total_loss_kernel, loss_settings) {
   total = reduce_block(total, plus());
   count = reduce_block(count, plus());
   if (threadIdx.x != 0) return;
-  *floats(b, 2) = (float)total;
-  if (s.count == ELEMENT_F32)
-    *floats(b, 3) = (float)count;
-  else
-    store_integer(b.data[3], s.count, 0, count);
+  floats(b, 2)[0] = (float)total;
+  store_integer(b.data[3], s.count, 0, count);
 }
 
 KERNEL(loss_grad_kernel, loss_settings) {
   FOR_EACH_BLOCK (row, s.rows) {
-    const float *logits = floats(b, 1) + row * s.classes;
-    float *dlogits = floats(b, 3) + row * s.classes, dtotal = *floats(b, 0);
-    int64_t label = load_integer(b.data[2], s.labels, row);
-    if (label_counts(b, s, label)) {
-      exponentials e = exponentials_of(team{false, s.classes, 1}, logits);
-      FOR_EACH_IN_BLOCK (i, s.classes)
-        dlogits[i] = dtotal * (expf(logits[i] - e.peak) / e.total - (i == label));
-    } else {
-      FOR_EACH_IN_BLOCK (i, s.classes) dlogits[i] = 0;
-    }
+    loss_row r = loss_row_at(b, s, 2, row);
+    float for_all = floats(b, 0)[s.by_terms ? 2 * row : 0],
+          for_label = s.by_terms ? (float)floats(b, 0)[2 * row + 1] : -for_all;
+    float share = r.e.total == 0 ? 0 : for_all / r.e.total;
+    for_each_row_pack(row * s.classes, s.classes, [&](int64_t i, int64_t left) {
+      pack p = load_pack(r.logits + i, smaller(left, r.classes - i), -INFINITY);
+      FOR_PACK(j) p.at[j] = expf(p.at[j] - r.e.peak) * share + (i + j == r.label ? for_label : 0);
+      store_pack(floats(b, 3 + s.by_terms) + (row * s.classes + i), p, left);
+    });
   }
 }

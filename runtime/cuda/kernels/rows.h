@@ -33,16 +33,17 @@ KERNEL_SIGNATURE(norm_grad_kernel, norm_settings);
 KERNEL_SIGNATURE(moments_kernel, norm_settings);
 
 typedef struct loss_settings {
-  int64_t rows, classes, ignore_index;
-  element labels, count;
+  int64_t rows, classes, size, ignore_index; /* the logits have `classes` of the `size` */
+  bool by_terms;                             /* of class_terms, whose first class follows the labels */
+  dtype labels, count;
   int check;
 } loss_settings;
 
-/* logits, labels. Leaves each row's loss in the workspace, as a float. */
+/* logits, labels[, first, terms]. Without those, it leaves each row's loss in the workspace, as a float. */
 KERNEL_SIGNATURE(row_losses_kernel, loss_settings);
 /* logits, labels, total, count. One block sums those losses. */
 KERNEL_SIGNATURE(total_loss_kernel, loss_settings);
-/* dtotal, logits, labels, dlogits */
+/* dtotal or dterms, logits, labels, [first,] dlogits */
 KERNEL_SIGNATURE(loss_grad_kernel, loss_settings);
 
 #endif

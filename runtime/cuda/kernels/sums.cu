@@ -4,7 +4,7 @@
 
 DEVICE_FUNCTION void add_term(const kernel_buffers &b, const sum_settings &s, int64_t at, int64_t term,
                               double &total) {
-  double x = load_real(b.data[0], s.from, at);
+  double x = load_number(b.data[0], s.from, at);
   if (s.term == TERM_SQUARE) x *= x;
   if (s.term == TERM_NORMALIZED) {
     row_moments row = static_cast<const row_moments *>(b.workspace)[term];
@@ -20,7 +20,7 @@ DEVICE_FUNCTION void add_term(const kernel_buffers &b, const sum_settings &s, in
 
 DEVICE_FUNCTION void store_sum(const kernel_buffers &b, const sum_settings &s, int64_t sum, double total) {
   total /= s.divisor;
-  if (s.to == ELEMENT_F64)
+  if (s.to == DTYPE_F64)
     doubles(b, 1)[sum] = b.accumulate ? doubles(b, 1)[sum] + total : total;
   else
     floats(b, 1)[sum] = b.accumulate ? floats(b, 1)[sum] + (float)total : (float)total;
@@ -93,11 +93,11 @@ DEVICE_FUNCTION void sum_slices(const kernel_buffers &b, const sum_settings &s) 
 }
 
 KERNEL(sum_along_kernel, sum_settings) {
-  is_real(s.to) ? sum_along<double>(b, s) : sum_along<uint64_t>(b, s);
+  s.to > DTYPE_I64 ? sum_along<double>(b, s) : sum_along<uint64_t>(b, s);
 }
 KERNEL(sum_across_kernel, sum_settings) {
-  is_real(s.to) ? sum_across<double>(b, s) : sum_across<uint64_t>(b, s);
+  s.to > DTYPE_I64 ? sum_across<double>(b, s) : sum_across<uint64_t>(b, s);
 }
 KERNEL(sum_slices_kernel, sum_settings) {
-  is_real(s.to) ? sum_slices<double>(b, s) : sum_slices<uint64_t>(b, s);
+  s.to > DTYPE_I64 ? sum_slices<double>(b, s) : sum_slices<uint64_t>(b, s);
 }

@@ -15,7 +15,7 @@ typedef enum sum_term {
 
 typedef struct sum_settings {
   sum_term term;
-  element from, to;
+  dtype from, to;
   walk sums, terms; /* through x, by their first strides */
   int64_t slices, slice_length;
   int64_t totals_offset; /* in the workspace, in bytes */

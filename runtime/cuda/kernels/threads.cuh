@@ -8,8 +8,17 @@
 #include <math.h>
 
 #include "runtime/cuda/kernels/kernel.h"
+#include "runtime/device/scalars.h"
 
-#define DEVICE_FUNCTION static __device__ inline
+#define DEVICE_FUNCTION static __device__ __forceinline__
+
+#ifdef __CUDACC__
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#else
+#define UNROLLED
+#define ROLLED
+#endif
 
 /* The grid may be smaller than the work. Neighbouring threads take neighbouring items. */
 #define FOR_EACH_THREAD(i, count)                                               \
@@ -21,7 +30,6 @@
 constexpr unsigned ALL_LANES = 0xffffffffU;
 
 DEVICE_FUNCTION int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-DEVICE_FUNCTION float *floats(const kernel_buffers &b, int i) { return static_cast<float *>(b.data[i]); }
 DEVICE_FUNCTION double *doubles(const kernel_buffers &b, int i) { return static_cast<double *>(b.data[i]); }
 
 struct plus {
@@ -74,33 +82,72 @@ DEVICE_FUNCTION offsets walk_to(const walk &w, int64_t index) {
   return {at.first + index * w.strides[0][0], at.second + index * w.strides[1][0]};
 }
 
-DEVICE_FUNCTION bool is_real(element kind) { return kind == ELEMENT_F32 || kind == ELEMENT_F64; }
+/* A buffer of f32 or bf16, whose elements read and assign as floats. */
+struct real_array {
+  reals all;
 
-DEVICE_FUNCTION int64_t load_integer(const void *data, element kind, int64_t i) {
-  switch (kind) {
-    case ELEMENT_I64: return static_cast<const int64_t *>(data)[i];
-    case ELEMENT_I32: return static_cast<const int32_t *>(data)[i];
-    case ELEMENT_I8: return static_cast<const int8_t *>(data)[i];
-    case ELEMENT_BOOL: return static_cast<const uint8_t *>(data)[i] != 0;
-    default: return static_cast<const uint8_t *>(data)[i];
+  struct element {
+    reals all;
+    int64_t i;
+    __device__ operator float() const { return real_at(all, i); }
+    __device__ void operator=(float number) const { set_real(all, i, number); }
+    __device__ void operator=(const element &other) const { set_real(all, i, other); }
+    __device__ void operator+=(float number) const { set_real(all, i, real_at(all, i) + number); }
+  };
+
+  __device__ element operator[](int64_t i) const { return {all, i}; }
+  __device__ real_array operator+(int64_t i) const { return {reals_from(all, i)}; }
+};
+
+DEVICE_FUNCTION real_array floats(const kernel_buffers &b, int i) {
+  return {{b.data[i], (b.halves >> i & 1) != 0}};
+}
+
+struct alignas(16) quad {
+  uint32_t at[4];
+};
+
+struct pack {
+  float at[PACK];
+};
+
+#define FOR_PACK(j) UNROLLED for (int j = 0; j < PACK; j++)
+
+DEVICE_FUNCTION bool is_aligned(const void *address) { return (uintptr_t)address % sizeof(quad) == 0; }
+
+/* The elements from `left` on are `filler`. */
+DEVICE_FUNCTION pack load_pack(real_array from, int64_t left, float filler = 0) {
+  pack p;
+  const quad *quads = static_cast<const quad *>(from.all.data);
+  if (left < PACK || !is_aligned(quads)) {
+    FOR_PACK(j) p.at[j] = j < left ? real_at(from.all, j) : filler;
+  } else if (from.all.is_half) {
+    quad q = quads[0];
+    FOR_PACK(j) p.at[j] = float_of_bf16((uint16_t)(q.at[j / 2] >> j % 2 * 16));
+  } else {
+    quad low = quads[0], high = quads[1];
+    FOR_PACK(j) p.at[j] = __uint_as_float(j < 4 ? low.at[j % 4] : high.at[j % 4]);
+  }
+  return p;
+}
+
+DEVICE_FUNCTION void store_pack(real_array to, const pack &p, int64_t left) {
+  quad *quads = static_cast<quad *>(to.all.data), low = {}, high;
+  if (left < PACK || !is_aligned(quads)) {
+    FOR_PACK(j) if (j < left) set_real(to.all, j, p.at[j]);
+  } else if (to.all.is_half) {
+    FOR_PACK(j) low.at[j / 2] |= (uint32_t)bf16_of_float(p.at[j]) << j % 2 * 16;
+    quads[0] = low;
+  } else {
+    FOR_PACK(j)(j < 4 ? low : high).at[j % 4] = __float_as_uint(p.at[j]);
+    quads[0] = low;
+    quads[1] = high;
   }
 }
 
-/* A value that does not fit wraps round. */
-DEVICE_FUNCTION void store_integer(void *data, element kind, int64_t i, uint64_t value) {
-  switch (kind) {
-    case ELEMENT_I64: static_cast<uint64_t *>(data)[i] = value; break;
-    case ELEMENT_I32: static_cast<uint32_t *>(data)[i] = (uint32_t)value; break;
-    case ELEMENT_BOOL: static_cast<uint8_t *>(data)[i] = value != 0; break;
-    default: static_cast<uint8_t *>(data)[i] = (uint8_t)value;
-  }
-}
-
-DEVICE_FUNCTION double load_real(const void *data, element kind, int64_t i) {
-  if (kind == ELEMENT_F32) return static_cast<const float *>(data)[i];
-  if (kind == ELEMENT_F64) return static_cast<const double *>(data)[i];
-  return (double)load_integer(data, kind, i);
-}
+#define FOR_EACH_PACK(i, count)                                                          \
+  for (int64_t i = ((int64_t)blockIdx.x * blockDim.x + threadIdx.x) * PACK; i < (count); \
+       i += (int64_t)gridDim.x * blockDim.x * PACK)
 
 /* Whether 0 <= index < limit. If not, the host will hear of it under the number `check`. */
 DEVICE_FUNCTION bool check_index(const kernel_buffers &b, int check, int64_t index, int64_t limit) {

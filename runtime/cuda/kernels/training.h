@@ -5,7 +5,7 @@
 #include "runtime/cuda/kernels/kernel.h"
 
 typedef struct tally_settings {
-  element total, count;
+  dtype total, count;
 } tally_settings;
 
 /* total, count, tally. One thread. */
@@ -29,13 +29,23 @@ typedef struct sgd_settings {
 /* w, gradient, scale, rate[, velocity] */
 KERNEL_SIGNATURE(sgd_kernel, sgd_settings);
 
-typedef struct adamw_settings {
+/* As many as fit in a launch's 4 KiB of arguments. */
+enum { MOST_UPDATES = 64 };
+
+typedef struct adamw_tensor {
+  void *w, *gradient, *mean, *variance;
   int64_t count;
-  double beta1, beta2, eps, weight_decay;
+  double weight_decay;
+} adamw_tensor;
+
+typedef struct adamw_settings {
+  double beta1, beta2, eps;
   double mean_correction, root_variance_correction; /* 1 - beta1^step, and sqrt(1 - beta2^step) */
+  int64_t tensor_count;
+  adamw_tensor tensors[MOST_UPDATES];
 } adamw_settings;
 
-/* w, gradient, scale, rate, mean, variance */
+/* The first tensor's w, gradient, scale and rate; the last two serve all. */
 KERNEL_SIGNATURE(adamw_kernel, adamw_settings);
 
 #endif
