@@ -96,6 +96,9 @@ static plan_header read_header(const json_document *d) {
   const cJSON *precision = json_find(layout, "precision");
   if (precision) h.layout.precision = json_string(d, precision);
   h.layout.recompute = cJSON_IsTrue(json_find(layout, "recompute"));
+  h.layout.selective_recompute = cJSON_IsTrue(json_find(layout, "selective_recompute"));
+  h.layout.sequence_parallel = cJSON_IsTrue(json_find(layout, "sequence_parallel"));
+  if (json_find(layout, "ep")) h.layout.ep = int_field(d, layout, "ep", 1, MAX_PROCESSES);
   if (h.kind == PLAN_OF_PROGRAM && cJSON_IsTrue(json_find(layout, "per_rank"))) h.kind = PLAN_OF_RANKS;
   return h;
 }
@@ -218,6 +221,13 @@ static void read_sub_program(ps_plan *plan, const json_document *d, const cJSON 
   plan_add_program(plan, &plan->ranks[plan->stage_rank[program.stage]], program);
 }
 
+static void read_model(ps_plan *plan, const json_document *d, const cJSON *object) {
+  const cJSON *folder = json_find(object, "folder");
+  model_files files = {embedded_text(plan, d, json_need(d, object, "config"), "config"),
+                       folder ? arena_format(plan->arena, "%s", json_string(d, folder)) : NULL};
+  plan->model = arena_copy(plan->arena, &files, 1, sizeof files);
+}
+
 /* It is the sub-programs that run, so an edit of the source alone would do nothing. */
 static void read_source(ps_plan *plan, const json_document *d, const cJSON *item) {
   const char *text = json_string(d, item);
@@ -227,6 +237,7 @@ static void read_source(ps_plan *plan, const json_document *d, const cJSON *item
         d->arena->context, (location){.source = d->source},
         "\"source\" was edited after this plan was compiled from it; edit the program, and split it again");
   plan->source_text = embedded_text(plan, d, item, "source");
+  if (json_find(d->root, "model")) read_model(plan, d, json_find(d->root, "model"));
 }
 
 static void warn_of_edited_order(const ps_plan *plan, const char *path, int *next) {
@@ -292,11 +303,11 @@ static void drop_absent_ranks(ps_plan *plan, const char *path) {
   plan->rank_count = held;
 }
 
-/* Whether the text is a JSON object that is not one of Paddle's programs. */
+/* Whether the text is a JSON object that is neither one of Paddle's programs nor a model's config. */
 static bool looks_like_plan(const source *text) {
   const char *at = text->text + strspn(text->text, " \t\r\n");
   if (*at++ != '{') return false;
-  return at[strspn(at, " \t\r\n")] == '"' && !strstr(at, "\"base_code\"");
+  return at[strspn(at, " \t\r\n")] == '"' && !strstr(at, "\"base_code\"") && !looks_like_config(text);
 }
 
 /* `first` is the text of the first path, where that has been read already. */
@@ -354,7 +365,7 @@ static void read_either(arena *scratch, const char *const *paths, size_t count, 
     return;
   }
   if (count > 1) fail(scratch->context, PS_ERROR_USAGE, "unexpected argument '%s' after a program", paths[1]);
-  *m = read_detached_program(store, text);
+  *m = read_detached_program(store, text, paths[0]);
 }
 
 ps_status ps_plan_or_module_read(ps_context *context, const char *const *paths, size_t count, ps_plan **plan,

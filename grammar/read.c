@@ -1,10 +1,14 @@
 #include "grammar/read.h"
 
 #include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "grammar/models/model_config.h"
+#include "grammar/models/model_program.h"
 #include "grammar/paddle/paddle.h"
 #include "grammar/text/program_reader.h"
 #include "ir/base/file.h"
@@ -41,6 +45,7 @@ static void count_ops(ps_context *context, op_count *count, const char *at, cons
 }
 
 const source *read_program_text(arena *a, const char *path) {
+  path = model_config_path(a, path);
   struct stat status;
   if (stat(path, &status) == 0 && status.st_size >= LEAST_BYTES_PAST_LIMIT &&
       status.st_size <= MAX_TEXT_BYTES) {
@@ -56,6 +61,28 @@ const source *read_program_text(arena *a, const char *path) {
   return source_read(a, path);
 }
 
+/* A quote inside a JSON string has a backslash, so text that a plan embeds holds none of these keys. */
+bool looks_like_config(const source *text) {
+  static const char *const keys[] = {"\"vocab_size\"", "\"hidden_size\"", "\"n_embd\""};
+  const char *slash = strrchr(text->name, '/'), *start = text->text + strspn(text->text, " \t\r\n");
+  bool is_config = !strcmp(slash ? slash + 1 : text->name, "config.json");
+  if (*start != '{') return is_config;
+  if (strstr(start, "\"base_code\"") || strstr(start, "\"pipesplit-plan\"")) return false;
+  for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) is_config |= strstr(start, keys[i]) != NULL;
+  return is_config || strstr(start, "\"model_type\"");
+}
+
+static module *read_model(arena *store, const source *text, const char *path) {
+  model_files *files = arena_alloc(store, 1, sizeof *files);
+  files->config = text;
+  if (path && model_config_path(store, path) != path) {
+    char *folder = arena_alloc(store, PATH_MAX, 1);
+    if (!realpath(path, folder)) fail_for_file(store->context, "find", path);
+    files->folder = folder;
+  }
+  return model_program(store, files, &(ps_layout){0});
+}
+
 module *read_program(arena *store, const source *text) {
   if (text->length >= LEAST_BYTES_PAST_LIMIT)
     count_ops(store->context, &(op_count){.file.name = text->name}, text->text, text->text + text->length);
@@ -64,8 +91,8 @@ module *read_program(arena *store, const source *text) {
   return (dump.syntax == PADDLE_TEXT ? read_paddle_text : read_paddle_json)(store, text, dump);
 }
 
-module *read_detached_program(arena *store, const source *text) {
-  module *m = read_program(store, text);
+module *read_detached_program(arena *store, const source *text, const char *path) {
+  module *m = looks_like_config(text) ? read_model(store, text, path) : read_program(store, text);
   arena_detach(store);
   return m;
 }
@@ -75,7 +102,7 @@ ps_status ps_module_read(ps_context *context, const char *path, ps_module **resu
   *result = NULL;
   if (TRAP(context, &t)) {
     arena *store = arena_new(&t.scratch);
-    *result = read_detached_program(store, read_program_text(store, path));
+    *result = read_detached_program(store, read_program_text(store, path), path);
   }
   return trap_close(&t);
 }
@@ -86,7 +113,7 @@ ps_status ps_module_parse(ps_context *context, const char *name, const char *tex
   *result = NULL;
   if (TRAP(context, &t)) {
     arena *store = arena_new(&t.scratch);
-    *result = read_detached_program(store, source_from_bytes(store, name, text, length));
+    *result = read_detached_program(store, source_from_bytes(store, name, text, length), NULL);
   }
   return trap_close(&t);
 }

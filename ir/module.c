@@ -30,6 +30,7 @@ module *module_new(arena *store, const dialect *syntax, const source *text) {
 module *module_derive(arena *store, const module *from) {
   module *m = module_new(store, from->dialect, from->source);
   m->extra = from->extra;
+  m->model = from->model;
   return m;
 }
 

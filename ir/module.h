@@ -36,12 +36,20 @@ typedef struct module_size {
   int ops, values, args;
 } module_size;
 
+/* The Hugging Face model that a program was made from. */
+typedef struct model_files {
+  const source *config;
+  const char *folder; /* whose weights a run starts from; NULL where only the config was named */
+} model_files;
+
 typedef struct ps_module {
   arena *store;  /* names, types and attributes: shared with the modules derived from this one */
   arena *tables; /* this struct and its arrays; a child of `store` */
   const struct dialect *dialect;
   const void *extra; /* the dialect's own, such as a format version; passed on to derived modules */
   const source *source;
+  const model_files *model; /* or NULL; passed on to derived modules */
+  int model_ops;            /* how many ops that made, while a layout may still set its sizes; else 0 */
   op *ops;
   value *values;
   int *args; /* values; another dialect's absent operand is NO_VALUE */

@@ -78,5 +78,7 @@ static inline bool is_spelled_early(const op_info *info) { return info->decompos
 /* In any letter case; OP_OPAQUE where unknown. */
 op_kind op_kind_named(const char *name, size_t length);
 const attr_spec *op_attr_spec(op_kind kind, const char *key);
+/* The one optimizer that takes this attribute of `minimize`; NULL where all do. */
+const char *optimizer_owning(const char *key);
 
 #endif

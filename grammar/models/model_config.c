@@ -114,7 +114,10 @@ static void read_gpt2(model_config *c) {
 }
 
 static double rope_number(const model_config *c, const char *key) {
-  const cJSON *item = json_need(c->document, c->rope.keys, key);
+  const cJSON *item = json_find(c->rope.keys, key);
+  if (!item)
+    json_fail(c->document, c->rope.keys, "\"%s\" of the type %s needs the key \"%s\"", c->rope.keys->string,
+              c->rope.type, key);
   json_number(c->document, item);
   return number_in(c, item, 0, FLT_MIN, FLT_MAX);
 }
@@ -140,7 +143,8 @@ static void read_rope(model_config *c) {
   rope->low_frequency = rope_number(c, "low_freq_factor");
   rope->high_frequency = rope_number(c, "high_freq_factor");
   if (rope->high_frequency <= rope->low_frequency)
-    json_fail(c->document, rope->keys, "\"high_freq_factor\" must be above \"low_freq_factor\"");
+    json_fail(c->document, rope->keys, "in \"%s\", \"high_freq_factor\" must be above \"low_freq_factor\"",
+              rope->keys->string);
   const char *key = "original_max_position_embeddings";
   const cJSON *length = json_find(rope->keys, key);
   rope->original_length =

@@ -10,7 +10,9 @@ extern "C" {
 
 typedef struct ps_module ps_module;
 
-/* Both tell pipesplit's text from Paddle's formats by content. `name` appears in diagnostics. */
+/* Both tell pipesplit's text, Paddle's formats and a Hugging Face config.json by content. `path` may be a
+ * model's folder. A model's sizes are set by the layout that it is compiled for. `name` appears in
+ * diagnostics. */
 PS_API ps_status ps_module_read(ps_context *context, const char *path, ps_module **module);
 PS_API ps_status ps_module_parse(ps_context *context, const char *name, const char *text, size_t length,
                                  ps_module **module);

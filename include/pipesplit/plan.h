@@ -29,10 +29,17 @@ typedef struct ps_layout {
   /* For ps_plan_compile_rank: where to cut each forward and backward sub-program into pieces. Each is
    * positions among its source ops, such as "3,10", or "auto" for after each all-reduce that may overlap. */
   const char *cut_forward, *cut_backward;
-  /* The sizes that a Paddle program leaves open: of its inputs' first axis, and of their others. */
+  /* The sizes that a Paddle program or a model's config leaves open: of its inputs' first axis, and of their
+   * others. */
   int micro_batch_size, sequence;
-  bool overlap_messages; /* one rank's 1f1b has a stream for each ring's sends, as the other schedules do */
-  const char *precision; /* of products, activations and messages: "f32" (the default) or "bf16" */
+  bool overlap_messages;  /* one rank's 1f1b has a stream for each ring's sends, as the other schedules do */
+  const char *precision;  /* of products, activations and messages: "f32" (the default) or "bf16" */
+  const char *optimizer;  /* attributes of `minimize` to set, such as "optimizer=sgd,lr=0.1" */
+  bool sequence_parallel; /* between its products, each tp rank has only its part of the sequence */
+  bool selective_recompute; /* backward makes again what follows cheaply from values that it keeps anyway */
+  int ep;                   /* replicas among which experts are divided: 1, or dp (the default) */
+  double capacity_factor;   /* of a model's experts: their seats over an even share; default: one for every
+                               token */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

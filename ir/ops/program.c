@@ -86,7 +86,8 @@ DEFINE_OP(PARAM, "param", 0, 0, 1, .traits = TRAITS_OF_SOURCE | TRAIT_NAMED | TR
           .attrs = ATTRS(CHOICE("init", "normal|zeros|ones"), NOT_NEGATIVE("std", 0.02),
                          OPTIONAL("trainable", ATTR_BOOL, 1), NOT_NEGATIVE("weight_decay", 0),
                          OPTIONAL("checksum", ATTR_STRING, 0), OPTIONAL("shard", ATTR_INT, 0),
-                         OPTIONAL("experts", ATTR_BOOL, 0), DIVIDED_ATTRS),
+                         OPTIONAL("experts", ATTR_BOOL, 0), OPTIONAL("stored_in", ATTR_STRING, 0),
+                         RANGED("stored_from", ATTR_INT, 0, 0, 1e15), DIVIDED_ATTRS),
           .infer = shape_of_param);
 
 DEFINE_OP(OUTPUT, "output", 1, ANY_COUNT, 0);

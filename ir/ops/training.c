@@ -1,5 +1,7 @@
 /* The loss, and what happens once a step. */
 
+#include <string.h>
+
 #include "ir/ops/rules.h"
 
 static const type tally_type = {.dtype = DTYPE_F64, .rank = 1, .dims = {2}};
@@ -30,17 +32,25 @@ static void check_summed_terms(const shape_call *call) {
       refuse(call, "summed lists terms by their numbers, from 0 to %d", terms - 1);
 }
 
-static void shape_of_minimize(shape_call *call) {
+const char *optimizer_owning(const char *key) {
   static const char *const owners[][2] = {
       {"momentum", "sgd"}, {"beta1", "adamw"}, {"beta2", "adamw"}, {"eps", "adamw"}};
+  for (size_t i = 0; i < sizeof owners / sizeof *owners; i++)
+    if (!strcmp(key, owners[i][0])) return owners[i][1];
+  return NULL;
+}
+
+static void shape_of_minimize(shape_call *call) {
   if (call->arg_count > 1 && call->arg_count % 2)
     refuse(call, "several terms each need a total and a count, but there are %d arguments", call->arg_count);
   shape_of_tally(call);
   check_summed_terms(call);
   shape_of_learning_rate(call);
-  for (size_t i = 0; i < sizeof owners / sizeof *owners; i++)
-    if (op_attr(call->op, owners[i][0]) && !op_string_is(call->op, "optimizer", owners[i][1]))
-      refuse(call, "%s belongs to the optimizer \"%s\"; remove it", owners[i][0], owners[i][1]);
+  for (const attr *a = call->op->attrs; a < call->op->attrs + call->op->attr_count; a++) {
+    const char *owner = optimizer_owning(a->key);
+    if (owner && !op_string_is(call->op, "optimizer", owner))
+      refuse(call, "%s belongs to the optimizer \"%s\"; remove it", a->key, owner);
+  }
   if (op_attr(call->op, "clip_norm") && op_float(call->op, "clip_norm") == 0)
     refuse(call, "clip_norm must be above 0; leave it out for no clipping");
 }

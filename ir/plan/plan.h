@@ -84,6 +84,7 @@ struct ps_plan {
   const char *verdict;         /* set once it has been verified */
   const module *source_module; /* what it was compiled from; or NULL */
   const source *source_text;   /* the same, in a plan that was read; or NULL */
+  const model_files *model;    /* that the source was made from; or NULL */
   int *program_at;             /* [stage * JOB_TYPE_COUNT + type]: an index into its rank's programs, or -1 */
   int *piece_count;            /* likewise: how many pieces that sub-program is cut into, or 0 */
 };

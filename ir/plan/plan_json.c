@@ -55,6 +55,16 @@ static void write_source(writer *out, const ps_plan *plan) {
   arena_free(printed.arena);
 }
 
+static void write_model(writer *out, const model_files *model) {
+  write_text(out, ",\n \"model\": {\"config\": ");
+  write_json_string(out, model->config->text);
+  if (model->folder) {
+    write_text(out, ", \"folder\": ");
+    write_json_string(out, model->folder);
+  }
+  write_text(out, "}");
+}
+
 /* Positions among the source ops, each just after communication that may overlap. */
 static void write_cut_points(writer *out, const sub_program *program) {
   const module *m = program->body;
@@ -106,6 +116,9 @@ static void write_layout(writer *out, const ps_plan *plan) {
   if (plan->layout.shard_optimizer) write_text(out, ", \"shard_optimizer\": true");
   if (layout_is_bf16(&plan->layout)) write_text(out, ", \"precision\": \"bf16\"");
   if (plan->layout.recompute) write_text(out, ", \"recompute\": true");
+  if (plan->layout.selective_recompute) write_text(out, ", \"selective_recompute\": true");
+  if (plan->layout.sequence_parallel) write_text(out, ", \"sequence_parallel\": true");
+  if (plan->layout.ep) write_format(out, ", \"ep\": %d", plan->layout.ep);
   if (plan->kind == PLAN_OF_RANKS) write_text(out, ", \"per_rank\": true");
   write_text(out, "},\n");
 }
@@ -165,6 +178,7 @@ static void write_plan(writer *out, const ps_plan *plan) {
   write_text(out, "]");
   if (plan->kind != PLAN_OF_JOBS) write_programs(out, plan);
   if (plan->source_module || plan->source_text) write_source(out, plan);
+  if (plan->model) write_model(out, plan->model);
   write_text(out, "}\n");
 }
 

@@ -24,16 +24,14 @@ static bool *find_remade_ops(arena *a, const module *m, const bool *stages) {
   return remade;
 }
 
-/* From here on `map` leads to the copy. Earlier stages, whose backward ops follow, cannot use this stage's
- * values. */
-static void remake(module *out, const module *m, const op *o, int *map) {
+void copy_into_backward(module *out, const module *m, const op *o, int *map, const char *suffix) {
   op header = *o;
   header.role = ROLE_BACKWARD;
   if (op_draws(o) && !op_attr(o, "key")) /* its random stream is named after its result */
     op_set_attr(out->store, &header, attr_string("key", m->values[o->first_result].name));
   module_copy_op(out, m, &header, map);
   for (int v = o->first_result; v < o->first_result + o->result_count; v++)
-    out->values[map[v]].name = arena_format(out->store, "%s@again", m->values[v].name);
+    out->values[map[v]].name = arena_format(out->store, "%s@%s", m->values[v].name, suffix);
 }
 
 module *recompute(arena *store, const module *m, const bool *stages) {
@@ -48,7 +46,7 @@ module *recompute(arena *store, const module *m, const bool *stages) {
     int start = end;
     while (o->role == ROLE_BACKWARD && start > 0 && m->ops[start - 1].stage >= o->stage) start--;
     for (int k = start; k < end; k++)
-      if (remade[k]) remake(out, m, &m->ops[k], map);
+      if (remade[k]) copy_into_backward(out, m, &m->ops[k], map, "again");
     end = start;
     module_copy_op(out, m, o, map);
   }

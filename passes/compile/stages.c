@@ -7,6 +7,7 @@
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/gradient_flow.h"
 #include "passes/autodiff/recompute.h"
+#include "passes/autodiff/remake.h"
 #include "passes/compile/prove.h"
 #include "passes/mesh/lower_redistributes.h"
 #include "passes/precision/working_copies.h"
@@ -63,6 +64,7 @@ void compile_stages(ps_plan *plan, module *m, const bool *recomputes) {
   int source_ops;
   const int *differentiated = find_differentiated(scratch, m, &source_ops);
   m = module_replace(m, differentiate(store, m, &plan->layout));
+  m = remake_values(store, m, &plan->layout);
   if (memchr(recomputes, true, (size_t)plan->stage_count))
     m = module_replace(m, recompute(store, m, recomputes));
   m = add_working_copies(store, m);

@@ -4,6 +4,7 @@
 
 #include "ir/mesh_ops.h"
 #include "passes/autodiff/differentiate.h"
+#include "passes/autodiff/remake.h"
 #include "passes/costs/hints.h"
 #include "passes/costs/mesh_costs.h"
 #include "passes/costs/profile_file.h"
@@ -67,7 +68,8 @@ void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout) {
     numbered->ops[i].origin = i;
     numbered->ops[i].stage = 0;
   }
-  const module *m = add_working_copies(scratch, differentiate(scratch, numbered, layout));
+  const module *m =
+      add_working_copies(scratch, remake_values(scratch, differentiate(scratch, numbered, layout), layout));
   bool *saved = arena_alloc(scratch, (size_t)m->value_count, sizeof *saved);
   bool *held = arena_alloc(scratch, (size_t)m->value_count, sizeof *held);
   loads->memory = arena_alloc(a, (size_t)loads->m->op_count, sizeof *loads->memory);

@@ -11,6 +11,7 @@
 #include "passes/compile/prove.h"
 #include "passes/cutting/phases.h"
 #include "passes/driver/compile_rank.h"
+#include "passes/driver/fit_program.h"
 #include "passes/mesh/shard.h"
 #include "passes/mesh/spread_experts.h"
 #include "passes/order/schedule.h"
@@ -72,20 +73,22 @@ static const module *take_over(const module *source, const module *m, module *ma
 static const module *prepare_program(arena *store, const module *program, const ps_layout *layout) {
   const module *m = needs_promotion(program) ? promote(store, program) : program;
   if (needs_sharding(program, layout)) m = take_over(program, m, shard(store, m, layout));
-  if (layout->dp > 1 && has_experts(program)) m = take_over(program, m, spread_experts(store, m, layout));
+  if (layout->dp > 1 && layout->ep != 1 && has_experts(program))
+    m = take_over(program, m, spread_experts(store, m, layout));
   if (needs_mixed_precision(m, layout)) m = take_over(program, m, mix_precision(store, m, layout));
   return take_over(program, m, fuse_heads(store, m));
 }
 
 ps_plan *compile_checked(arena *scratch, const module *program, const ps_layout *given) {
   ps_layout layout = layout_read_with_file(scratch, given), alone = layout;
-  alone.dp = alone.tp = 1;
+  alone.dp = alone.tp = alone.ep = 1;
   arena *store = arena_new(scratch);
   const module *m = prepare_program(store, program, &layout);
   program_origin from = {program, layout.costs ? prepare_program(store, program, &alone) : NULL};
   ps_plan *plan = plan_program(scratch, m, m == program ? NULL : &from, &layout);
   arena_adopt(plan->arena, store);
   plan->source_module = program;
+  plan->model = program->model;
   require_memory_limit(plan);
   return plan;
 }
@@ -111,7 +114,9 @@ ps_status ps_plan_compile(const ps_module *m, const ps_layout *layout, ps_plan *
   trap t;
   *plan = NULL;
   if (TRAP(module_context(m), &t)) {
-    *plan = compile_any(&t.scratch, m, layout);
+    arena *store = arena_new(&t.scratch);
+    *plan = compile_any(&t.scratch, fit_program(store, m, layout), layout);
+    arena_adopt((*plan)->arena, store);
     arena_detach((*plan)->arena);
   }
   return trap_close(&t);

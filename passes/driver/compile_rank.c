@@ -7,6 +7,7 @@
 #include "passes/cutting/phases.h"
 #include "passes/cutting/ranks.h"
 #include "passes/cutting/stages.h"
+#include "passes/driver/fit_program.h"
 #include "passes/order/gradient_order.h"
 #include "passes/order/schedule.h"
 #include "passes/paddle/prepare.h"
@@ -117,6 +118,9 @@ static void split_rank(arena *a, ps_plan *plan, rank_plan *rank, const module *m
 
 ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, int rank) {
   ps_plan *plan = plan_new(parent, PLAN_OF_RANKS, layout);
+  if (m->model)
+    fail(parent->context, PS_ERROR_USAGE, "a model's config is a whole program; leave out --stage");
+  if (plan->layout.optimizer) m = fit_program(plan->arena, m, layout);
   if (plan->layout.micro_batch_size || plan->layout.sequence)
     m = paddle_fill_sizes(plan->arena, m, &plan->layout);
   if (is_paddle(m)) paddle_check_merge(m, plan->layout.micro_batches);
@@ -125,7 +129,8 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
     fail(parent->context, PS_ERROR_USAGE, "there is no stage %d with --pp %d; stages count from 0", rank,
          plan->layout.pp);
   if (!m->op_count) fail_at(parent->context, (location){.source = m->source}, "the program is empty");
-  if (plan->layout.recompute || plan->layout.costs || layout_is_bf16(&plan->layout))
+  if (plan->layout.recompute || plan->layout.selective_recompute || plan->layout.costs ||
+      layout_is_bf16(&plan->layout))
     fail(parent->context, PS_ERROR_USAGE,
          "--recompute, --precision and --costs are for whole programs; leave them out with --stage");
   const op *minimize = find_minimize(m);
@@ -148,8 +153,8 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
 ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
   ps_layout given = layout_read_with_file(parent, layout);
   ps_plan *plan = plan_new(parent, is_paddle(m) ? PLAN_OF_RANKS : PLAN_OF_PROGRAM, &given);
-  if (plan->layout.recompute || plan->layout.costs || layout_is_bf16(&plan->layout) ||
-      plan->layout.dp * plan->layout.tp > 1)
+  if (plan->layout.recompute || plan->layout.selective_recompute || plan->layout.costs ||
+      layout_is_bf16(&plan->layout) || plan->layout.dp * plan->layout.tp > 1)
     fail(parent->context, PS_ERROR_USAGE,
          "--recompute, --precision, --costs, --dp and --tp are for programs that pipesplit differentiates");
   if (is_paddle_json(m))

@@ -6,6 +6,7 @@
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/promote.h"
 #include "passes/driver/compile.h"
+#include "passes/driver/fit_program.h"
 #include "passes/driver/pass_settings.h"
 #include "passes/mesh/lower_redistributes.h"
 #include "passes/mesh/shard.h"
@@ -38,7 +39,7 @@ static module *run_shard(arena *store, const module *m, const ps_layout *layout)
 
 static module *run_spread_experts(arena *store, const module *m, const ps_layout *layout) {
   require_forward_program(store, m);
-  return layout->dp > 1 ? spread_experts(store, m, layout) : copy_module(store, m);
+  return layout->dp > 1 && layout->ep != 1 ? spread_experts(store, m, layout) : copy_module(store, m);
 }
 
 static module *run_precision(arena *store, const module *m, const ps_layout *layout) {
@@ -116,7 +117,7 @@ static module *run_pass(arena *store, const module *m, const char *name, pass_se
 static module *run_passes(arena *parent, const module *input, const char *names, pass_settings settings) {
   static const char separators[] = ", ";
   arena *store = arena_new(parent);
-  module *m = copy_module(store, input);
+  module *m = copy_module(store, fit_program(store, input, &settings.layout));
   if (!names) names = "";
   for (names += strspn(names, separators); *names; names += strspn(names, separators)) {
     size_t length = strcspn(names, separators);
@@ -154,6 +155,7 @@ ps_status ps_module_transform(const ps_module *m, const char *names, const ps_at
 
 static ps_plan *build_plan(arena *scratch, const module *input, const char *names, pass_settings settings) {
   module *m = run_passes(scratch, input, names, settings);
+  settings.layout.optimizer = NULL; /* it has been applied */
   ps_plan *plan;
   fail_unless_ok(scratch->context, settings.pp_stage == NO_STAGE
                                        ? ps_plan_compile(m, &settings.layout, &plan)

@@ -26,6 +26,12 @@ static const struct layout_field {
     {"enable_send_recv_overlap", SWITCH, offsetof(ps_layout, overlap_messages)},
     {"cut_forward", TEXT, offsetof(ps_layout, cut_forward)},
     {"cut_backward", TEXT, offsetof(ps_layout, cut_backward)},
+    {"micro_batch_size", COUNT, offsetof(ps_layout, micro_batch_size)},
+    {"sequence", COUNT, offsetof(ps_layout, sequence)},
+    {"optimizer", TEXT, offsetof(ps_layout, optimizer)},
+    {"sequence_parallel", SWITCH, offsetof(ps_layout, sequence_parallel)},
+    {"selective_recompute", SWITCH, offsetof(ps_layout, selective_recompute)},
+    {"ep_degree", COUNT, offsetof(ps_layout, ep)},
 };
 enum { FIELD_COUNT = sizeof fields / sizeof *fields };
 

@@ -22,6 +22,7 @@ typedef struct sharder {
   grid_line line;
   forms *forms;
   int *map;
+  bool divides_sequences;
   bool has_warned; /* of a dist_reshape; to quote a line takes a pass over the text */
 } sharder;
 
@@ -203,13 +204,36 @@ static void add_local_op(const sharder *s, shard_site *site, int arg_count) {
   for (int i = 0; i < o->result_count; i++) set_own(s, o->first_result + i, first + i, site->result);
 }
 
+/* Where a partial sum goes: with sequence parallelism to shards of the axis before its width, and else whole.
+ * Experts' rows stay whole, since it is along them that they travel. */
+static int summed_spread(const sharder *s, int v) {
+  const type *t = value_type(s->m, v);
+  const op *maker = value_op(s->m, v);
+  if (!s->divides_sequences || t->rank < 2 || is_padded(s, v, t->rank - 2)) return SPREAD_WHOLE;
+  for (int k = 0; k < maker->arg_count; k++)
+    if (is_parameter(s, op_args(s->m, maker)[k]) &&
+        op_bool(value_op(s->m, op_args(s->m, maker)[k]), "experts"))
+      return SPREAD_WHOLE;
+  return t->rank - 2;
+}
+
+static void scatter_partial_sums(const sharder *s, const op *o) {
+  for (int k = 0; k < o->arg_count; k++) {
+    int v = op_args(s->m, o)[k];
+    if (s->forms[v].spread != SPREAD_PARTIAL || s->forms[v].whole != NO_VALUE) continue;
+    int spread = summed_spread(s, v);
+    if (spread >= 0) set_own(s, v, form_of(s, o, v, spread), spread);
+  }
+}
+
 static void add_bias(const sharder *s, const op *o) {
+  int spread = summed_spread(s, o->first_result);
   const value *y = &s->m->values[o->first_result];
   int sum = add_redistribute(s->out, o, s->line, s->forms[o->first_result].own, y->type, SPREAD_PARTIAL,
-                             SPREAD_WHOLE, arena_format(s->out->store, "%s@unbiased", y->name));
-  int bias = form_of(s, o, op_args(s->m, o)[2], SPREAD_WHOLE);
-  set_own(s, o->first_result, build_value(s->out, op_like(OP_ADD, o), VALUES(sum, bias), y->name, NULL),
-          SPREAD_WHOLE);
+                             spread, arena_format(s->out->store, "%s@unbiased", y->name));
+  int bias = form_of(s, o, op_args(s->m, o)[2], spread < 0 ? SPREAD_WHOLE : SPREAD_FANNED);
+  const char *name = form_name(s, o->first_result, spread);
+  set_own(s, o->first_result, build_value(s->out, op_like(OP_ADD, o), VALUES(sum, bias), name, NULL), spread);
 }
 
 static bool adds_partial_sums(const sharder *s, const op *o) {
@@ -222,6 +246,7 @@ static bool adds_partial_sums(const sharder *s, const op *o) {
 
 static void place_by_rule(const sharder *s, const op *o) {
   shard_site site = {.source = s->m, .op = o, .line = s->line, .out = s->out, .result = SPREAD_PARTIAL};
+  if (op_info_of(o->kind)->sharding.label && !adds_partial_sums(s, o)) scatter_partial_sums(s, o);
   int64_t label = choose_label(s, &site);
   if (label == NO_LABEL && !adds_partial_sums(s, o)) {
     copy_whole(s, o);
@@ -277,6 +302,7 @@ module *shard(arena *store, const module *m, const ps_layout *layout) {
                layout_line(layout, AXIS_TP),
                arena_alloc(scratch, (size_t)m->value_count, sizeof *s.forms),
                arena_ints(scratch, (size_t)m->value_count, NO_VALUE),
+               layout->sequence_parallel && layout->tp > 1,
                false};
   for (int i = 0; i < m->op_count; i++) place_op(&s, &m->ops[i]);
   arena_free(scratch);

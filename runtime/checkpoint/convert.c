@@ -12,6 +12,7 @@
 #include "runtime/checkpoint/shard_reader.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/shelf.h"
+#include "runtime/data/file_tensors.h"
 #include "runtime/tensors/folder.h"
 #include "runtime/tensors/safetensors.h"
 
@@ -36,13 +37,14 @@ typedef struct sink {
   int64_t fresh_bytes;
 } sink;
 
-static void gather(const converter *c, shard_reader *readers, const sharded_tensor *t, const box *chunk) {
+static void gather(const converter *c, shard_reader *readers, const sharded_tensor *t, const box *chunk,
+                   char *out) {
   for (int i = 0; i < t->shard_count; i++) {
     box shared;
     if (!box_intersect(&t->shards[i].part, chunk, &shared)) continue;
     bool is_all = box_equal(&shared, chunk);
-    shard_read(&readers[i], is_all ? c->chunk : c->piece, box_count(&shared));
-    if (!is_all) box_copy(c->chunk, chunk, c->piece, &shared, &shared, dtype_size(t->whole.dtype));
+    shard_read(&readers[i], is_all ? out : c->piece, box_count(&shared));
+    if (!is_all) box_copy(out, chunk, c->piece, &shared, &shared, dtype_size(t->whole.dtype));
   }
 }
 
@@ -60,24 +62,74 @@ static void pour(const converter *c, sink *to, const box *chunk, int size) {
   to->fresh_bytes = 0;
 }
 
-static void stream_tensor(converter *c, arena *a, const sharded_tensor *t, sink *sinks, int sink_count) {
+static shard_reader *open_readers(const converter *c, arena *a, const sharded_tensor *t) {
   shard_reader *readers = arena_alloc(a, (size_t)t->shard_count, sizeof *readers);
   for (int i = 0; i < t->shard_count; i++) readers[i] = shard_reader_open(a, c->from, t, &t->shards[i]);
+  return readers;
+}
+
+static void pour_chunk(converter *c, sink *sinks, int sink_count, const box *chunk, int size) {
+  if (c->options.interrupt && *c->options.interrupt) fail(c->arena->context, PS_ERROR_RUN, "interrupted");
+  for (int i = 0; i < sink_count; i++) pour(c, &sinks[i], chunk, size);
+  c->done_bytes += box_count(chunk) * size;
+  if (c->options.on_progress) c->options.on_progress(c->options.user, c->done_bytes, c->all_bytes);
+}
+
+static void stream_tensor(converter *c, arena *a, const sharded_tensor *t, sink *sinks, int sink_count) {
+  shard_reader *readers = open_readers(c, a, t);
   box whole = box_whole(&t->whole);
   int size = dtype_size(t->whole.dtype);
   for (int64_t k = 0; k < box_chunk_count(&whole, STREAM_BYTES / size); k++) {
-    if (c->options.interrupt && *c->options.interrupt) fail(a->context, PS_ERROR_RUN, "interrupted");
     box chunk = box_chunk(&whole, STREAM_BYTES / size, k);
-    gather(c, readers, t, &chunk);
-    for (int i = 0; i < sink_count; i++) pour(c, &sinks[i], &chunk, size);
-    c->done_bytes += box_count(&chunk) * size;
-    if (c->options.on_progress) c->options.on_progress(c->options.user, c->done_bytes, c->all_bytes);
+    gather(c, readers, t, &chunk, c->chunk);
+    pour_chunk(c, sinks, sink_count, &chunk, size);
   }
   for (int i = 0; i < sink_count; i++) start_writing_back(sinks[i].file);
 }
 
-static int compare_entries(const void *a, const void *b) {
-  return strcmp(((const safetensors_entry *)a)->name, ((const safetensors_entry *)b)->name);
+static int compare_names(const void *a, const void *b) {
+  return strcmp(((const held_tensor *)a)->name, ((const held_tensor *)b)->name);
+}
+
+/* Gives the tensors their `param`s, where the kept program says that files hold any in another form. */
+static void find_declarations(const converter *c, held_tensor *tensors, int count) {
+  const char *path = path_join(c->arena, c->from->folder, PROGRAM_NAME);
+  const source *text = access(path, F_OK) == 0 ? source_read(c->arena, path) : NULL;
+  const module *m = text && strstr(text->text, "stored_in = ") ? read_program(c->arena, text) : NULL;
+  for (int v = 0; m && v < m->value_count; v++) {
+    if (value_op(m, v)->kind != OP_PARAM) continue;
+    held_tensor *t = bsearch(&(held_tensor){.name = m->values[v].name}, tensors, (size_t)count,
+                             sizeof *tensors, compare_names);
+    if (t) t->op = value_op(m, v);
+  }
+}
+
+typedef struct exporter {
+  converter *converter;
+  arena *open; /* holds the readers */
+  const held_tensor *tensors;
+  shard_reader **readers; /* for each tensor, once it is read */
+  char *spare;
+} exporter;
+
+static void fetch_part(void *user, int index, const box *part, char *out) {
+  exporter *e = user;
+  const sharded_tensor *t = checkpoint_tensor(e->converter->from, e->tensors[index].name);
+  if (!e->readers[index]) e->readers[index] = open_readers(e->converter, e->open, t);
+  gather(e->converter, e->readers[index], t, part, out);
+}
+
+static void export_tensor(exporter *e, const file_tensors *files, const file_tensor *t, output_file *file) {
+  sink all = {.part = box_whole(&t->whole), .file = file};
+  int size = dtype_size(t->whole.dtype), piece = t->pieces[0];
+  for (int64_t k = 0; k < box_chunk_count(&all.part, STREAM_BYTES / size); k++) {
+    box chunk = box_chunk(&all.part, STREAM_BYTES / size, k);
+    assemble_chunk(files, t, &chunk, e->converter->chunk, e->spare, fetch_part, e);
+    pour_chunk(e->converter, &all, 1, &chunk, size);
+  }
+  start_writing_back(file);
+  bool stack_goes_on = piece + 1 < files->first_piece[files->pieces[piece].parameter + 1];
+  if (!stack_goes_on) arena_clear(e->open);
 }
 
 static void refuse_own_file(const converter *c, const output_file *file) {
@@ -90,22 +142,23 @@ static void refuse_own_file(const converter *c, const output_file *file) {
 }
 
 static void convert_to_file(converter *c) {
-  arena *a = c->arena, *scratch = arena_new(a);
-  safetensors_entry *entries = arena_alloc(a, (size_t)c->from->tensor_count, sizeof *entries);
+  arena *a = c->arena;
+  held_tensor *tensors = arena_alloc(a, (size_t)c->from->tensor_count, sizeof *tensors);
   int count = 0;
   for (const sharded_tensor *t = c->from->tensors; t != c->from->tensors + c->from->tensor_count; t++)
     if (!t->is_state || c->options.with_optimizer_state)
-      entries[count++] = (safetensors_entry){t->name, t->whole, 0};
-  qsort(entries, (size_t)count, sizeof *entries, compare_entries);
-  safetensors_layout layout = safetensors_lay_out(a, entries, count);
+      tensors[count++] = (held_tensor){.name = t->name, .whole = t->whole};
+  qsort(tensors, (size_t)count, sizeof *tensors, compare_names);
+  find_declarations(c, tensors, count);
+  const file_tensors *files = file_tensors_of(a, tensors, count, false);
+  safetensors_layout layout = file_tensors_lay_out(a, files);
   c->all_bytes = layout.file_bytes - layout.header_bytes;
   output_file *file = open_with_room(a, c->options.to, layout.file_bytes);
   refuse_own_file(c, file);
   output_write(file, layout.header, (size_t)layout.header_bytes);
-  for (int i = 0; i < count; i++, arena_clear(scratch)) {
-    sink all = {.part = box_whole(&entries[i].type), .file = file};
-    stream_tensor(c, scratch, checkpoint_tensor(c->from, entries[i].name), &all, 1);
-  }
+  exporter e = {c, arena_new(a), tensors, arena_alloc(a, (size_t)count, sizeof *e.readers),
+                arena_resize(a, NULL, 0, STREAM_BYTES)};
+  for (int i = 0; i < files->count; i++) export_tensor(&e, files, &files->items[i], file);
   output_commit(file);
 }
 

@@ -175,7 +175,11 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
   ps_layout layout = {.size = sizeof layout,
                       .pp = asked.pp ? asked.pp : 1,
                       .micro_batches = asked.micro_batches ? asked.micro_batches : USUAL_MICRO_BATCHES,
-                      .precision = asked.precision};
+                      .precision = asked.precision,
+                      .micro_batch_size = asked.micro_batch_size,
+                      .sequence = asked.sequence,
+                      .optimizer = asked.optimizer,
+                      .capacity_factor = asked.capacity_factor};
   a->context->trap->quiet = REPORTS_ERRORS;
   for (;; layout.pp *= 4) {
     ps_plan *plan;
@@ -188,8 +192,7 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
 
 static void profile(arena *a, const module *m, const ps_layout *layout, const ps_profile_options *options,
                     const ps_output *output) {
-  profiler all = {.times = arena_alloc(a, (size_t)m->op_count, sizeof *all.times),
-                  .lock = PTHREAD_MUTEX_INITIALIZER};
+  profiler all = {.lock = PTHREAD_MUTEX_INITIALIZER};
   read_options(a->context, &all.options, sizeof all.options, options);
   all.table = device_table_named(a, all.options.device ? all.options.device : "cpu");
   writer *out = writer_open(a, output);
@@ -197,6 +200,8 @@ static void profile(arena *a, const module *m, const ps_layout *layout, const ps
   if (all.plan->kind != PLAN_OF_PROGRAM)
     fail_at(a->context, (location){.source = m->source},
             "only a whole program can be profiled, and this is one rank's");
+  m = all.plan->source_module;
+  all.times = arena_alloc(a, (size_t)m->op_count, sizeof *all.times);
   interpreter_check(a, all.plan, all.table);
   for (int most = ranks_at_once(&all); all.first_rank < all.plan->rank_count; all.first_rank += most) {
     int left = all.plan->rank_count - all.first_rank;

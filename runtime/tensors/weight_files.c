@@ -18,6 +18,9 @@ static int count_ending(folder_listing names, const char *ending, const char **l
 static const char *find_in_folder(arena *a, const char *folder) {
   folder_listing names = folder_list(a, folder);
   const char *found = NULL;
+  /* transformers takes this one before any other. */
+  for (int i = 0; i < names.count; i++)
+    if (!strcmp(names.items[i], "model.safetensors")) return path_join(a, folder, names.items[i]);
   int count = count_ending(names, ".safetensors.index.json", &found);
   if (!count) count = count_ending(names, ".safetensors", &found);
   if (count != 1)

@@ -7,6 +7,7 @@
 #include "ir/base/file.h"
 #include "pipesplit/run.h"
 #include "runtime/checkpoint/index.h"
+#include "runtime/data/file_tensors.h"
 #include "runtime/data/single_pass.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/launch/host_link.h"
@@ -21,6 +22,9 @@ typedef struct run_setup {
   ps_run_options options;
   const device_table *device;
   const catalog *catalog;
+  const file_tensors *files; /* how files hold the catalog's parameters */
+  const model_files *model;  /* or NULL */
+  const char *save_folder;   /* where a model's config goes, beside options.save; or NULL */
   /* Parameters come from one of these three. */
   const checkpoint *stored;
   const tensor_set *weights;
@@ -47,6 +51,12 @@ typedef struct run_setup {
 
 static inline bool is_chosen(const run_setup *setup, const char *name) {
   return !setup->chosen || strcmp(setup->chosen, name) == 0;
+}
+
+/* A call that chooses one parameter means it as the program declares it. */
+static inline const file_tensors *files_of_call(arena *a, const run_setup *setup) {
+  const held_tensors *parameters = &setup->catalog->parameters;
+  return setup->chosen ? file_tensors_of(a, parameters->items, parameters->count, true) : setup->files;
 }
 
 typedef struct rank_run {
@@ -99,6 +109,16 @@ void survey_starting_tensors(rank_run *run);
 void require_constants(const rank_run *run);
 /* All ranks call it together, for the first `count` of `buffers`. `withheld` says what is then not saved. */
 void require_finite(rank_run *run, int count, int64_t step, const char *withheld);
+
+/* run_model.c. All of these do nothing for a program that is no Hugging Face model. */
+/* The folder to start from, or NULL. */
+const char *weights_of_model(arena *a, const model_files *model);
+/* The same tensors, under the names that the program knows them by. */
+const tensor_set *with_model_names(arena *a, const run_setup *setup, const tensor_set *given);
+/* Where options.save names a folder, it becomes the file of weights there. */
+void choose_save_folder(arena *a, run_setup *setup);
+void make_save_folder(const rank_run *run);
+void save_model_config(const rank_run *run);
 
 /* run_settings.c */
 void list_run_settings(arena *a, const run_setup *setup, const feed_sources *sources,

@@ -37,7 +37,7 @@ static void protect_from_save(arena *a, const run_setup *setup, const tensor_set
   const char *path = setup->options.save;
   bool is_one_file = weights->count && strcmp(weights->name, weights->items[0].source->name) == 0;
   if (!is_one_file) protect_set(a, (result_file){"--save", path}, "--weights", weights);
-  const char *others = tensor_set_others(a, weights, &setup->catalog->parameters.by_name);
+  const char *others = tensor_set_others(a, weights, &setup->files->by_name);
   if (others && replaces(a, path, weights->name))
     fail(a->context, PS_ERROR_INPUT,
          "--save would replace %s, and so lose %s, which the program does not have; name another file", path,
@@ -48,7 +48,9 @@ static void protect_from_save(arena *a, const run_setup *setup, const tensor_set
 static const tensor_set *named_weights(arena *a, const run_setup *setup) {
   const char *path = setup->options.weights;
   if (!path || setup->weights) return path ? setup->weights : NULL;
-  return access(path, R_OK) == 0 && !find_checkpoint(a, path) ? weight_files_open(a, path) : NULL;
+  return access(path, R_OK) == 0 && !find_checkpoint(a, path)
+             ? with_model_names(a, setup, weight_files_open(a, path))
+             : NULL;
 }
 
 void protect_inputs_of_run(arena *a, const run_setup *setup, const feed_sources *sources) {

@@ -5,17 +5,11 @@
 #include "runtime/tensors/safetensors.h"
 #include "runtime/trainer/run.h"
 
-static safetensors_layout lay_out(arena *a, const held_tensors *parameters) {
-  safetensors_entry *entries = arena_alloc(a, (size_t)parameters->count, sizeof *entries);
-  for (int i = 0; i < parameters->count; i++)
-    entries[i] = (safetensors_entry){parameters->items[i].name, parameters->items[i].whole, 0};
-  return safetensors_lay_out(a, entries, parameters->count);
-}
-
 /* A trial only, since a run that is killed may leave a temporary file. But closing a pipe would end it. */
 void prepare_save(rank_run *run) {
   arena *trial = arena_new(run->arena);
-  int64_t bytes = lay_out(trial, &run->setup->catalog->parameters).file_bytes;
+  int64_t bytes = file_tensors_lay_out(trial, run->setup->files).file_bytes;
+  make_save_folder(run);
   output_file *file = open_with_room(trial, run->setup->options.save, bytes);
   if (file->temporary_path)
     arena_free(trial);
@@ -23,8 +17,16 @@ void prepare_save(rank_run *run) {
     run->save = file;
 }
 
+typedef struct saver {
+  rank_run *run;
+  const file_tensors *files;
+  char *piece, *spare, *gathered; /* each holds a chunk */
+} saver;
+
 /* On rank 0, `out` gets the chunk. A chunk's share of any holding is one stretch of that holding. */
-static void gather_chunk(rank_run *run, int index, const box *chunk, char *piece, char *out) {
+static void gather_chunk(void *user, int index, const box *chunk, char *out) {
+  rank_run *run = ((saver *)user)->run;
+  char *piece = ((saver *)user)->piece;
   const held_tensor *t = &run->setup->catalog->parameters.items[index];
   int size = dtype_size(t->whole.dtype), rank = run->view.rank;
   for (const holding *h = t->holdings; h != t->holdings + t->holding_count; h++) {
@@ -44,9 +46,9 @@ static void gather_chunk(rank_run *run, int index, const box *chunk, char *piece
   }
 }
 
-static void save_parameter(rank_run *run, int index, char *piece, char *gathered) {
+static void save_tensor(saver *s, const file_tensor *t) {
+  rank_run *run = s->run;
   const ps_run_options *o = &run->setup->options;
-  const held_tensor *t = &run->setup->catalog->parameters.items[index];
   arena *scratch = arena_new(run->arena);
   bool is_wanted_whole = run->view.rank == 0 && o->on_parameter;
   char *all = is_wanted_whole ? arena_resize(scratch, NULL, 0, (size_t)type_bytes(&t->whole)) : NULL;
@@ -55,8 +57,8 @@ static void save_parameter(rank_run *run, int index, char *piece, char *gathered
   for (int64_t k = 0; k < box_chunk_count(&whole, CHUNK_BYTES / size); k++) {
     group_at(run->self->world, "saving", 0, -1, -1);
     box chunk = box_chunk(&whole, CHUNK_BYTES / size, k);
-    char *out = all ? all + box_locate(&whole, &chunk, 0) * size : gathered;
-    gather_chunk(run, index, &chunk, piece, out);
+    char *out = all ? all + box_locate(&whole, &chunk, 0) * size : s->gathered;
+    assemble_chunk(s->files, t, &chunk, out, s->spare, gather_chunk, s);
     if (run->save) output_write(run->save, out, (size_t)(box_count(&chunk) * size));
   }
   ps_named_tensor value = memory_tensor_of(t->name, &t->whole, all);
@@ -69,13 +71,16 @@ void save_parameters(rank_run *run) {
   if (!run->setup->chosen)
     require_finite(run, parameters->count, run->setup->last_step, "the weights are not saved");
   if (run->view.rank == 0 && run->setup->options.save) {
-    safetensors_layout layout = lay_out(run->arena, parameters);
+    safetensors_layout layout = file_tensors_lay_out(run->arena, run->setup->files);
     if (!run->save) run->save = output_open(run->arena, run->setup->options.save);
     output_write(run->save, layout.header, (size_t)layout.header_bytes);
   }
-  char *piece = arena_resize(run->arena, NULL, 0, CHUNK_BYTES);
-  char *gathered = arena_resize(run->arena, NULL, 0, CHUNK_BYTES);
-  for (int i = 0; i < parameters->count; i++)
-    if (is_chosen(run->setup, parameters->items[i].name)) save_parameter(run, i, piece, gathered);
-  if (run->save) output_commit(run->save);
+  char *room = arena_resize(run->arena, NULL, 0, 3 * (size_t)CHUNK_BYTES);
+  saver s = {run, files_of_call(run->arena, run->setup), room, room + CHUNK_BYTES,
+             room + 2 * (size_t)CHUNK_BYTES};
+  for (const file_tensor *t = s.files->items; t != s.files->items + s.files->count; t++)
+    if (is_chosen(run->setup, t->name)) save_tensor(&s, t);
+  if (!run->save) return;
+  output_commit(run->save);
+  save_model_config(run);
 }

@@ -75,12 +75,14 @@ static void resume(arena *a, run_setup *setup) {
 }
 
 static void open_weights(arena *a, run_setup *setup) {
-  const ps_run_options *o = &setup->options;
+  ps_run_options *o = &setup->options;
   const held_tensors *parameters = &setup->catalog->parameters;
+  if (!o->weights && !o->weight_count) o->weights = weights_of_model(a, setup->model);
   if (o->weights) setup->weights = weight_files_open(a, o->weights);
   if (o->weight_count)
     setup->weights = memory_tensors_open(a, "the weights", o->weight_tensors, o->weight_count);
   if (setup->weights) {
+    setup->weights = with_model_names(a, setup, setup->weights);
     check_weights(a, setup);
     return;
   }
@@ -107,6 +109,7 @@ static feed_sources set_up(arena *a, run_setup *setup) {
   if (!setup->trains && !o->steps && o->checkpoint && o->output)
     fail(a->context, PS_ERROR_USAGE,
          "one pass through the data has no checkpoints; leave out --checkpoint, or give --steps");
+  choose_save_folder(a, setup);
   open_checkpoint(a, setup);
   if (setup->resumes) resume(a, setup);
   feed_sources sources = open_data(a, setup);
@@ -158,7 +161,9 @@ static ps_plan *plan_evaluation(arena *a, const ps_plan *plan, run_setup *setup,
                                   : chunks > 1 ? "looped-bfs"
                                                : "1f1b",
                       .dp = from->dp,
-                      .tp = from->tp};
+                      .tp = from->tp,
+                      .ep = from->ep,
+                      .sequence_parallel = from->sequence_parallel};
   module *m = evaluation_program(a, setup->whole);
   if (like) cut_like(a, m, like);
   return compile_checked(a, m, &layout);
@@ -178,6 +183,7 @@ void prepare_plan(arena *a, run_setup *setup, ps_plan *plan, const ps_plan *like
   if (plan->kind == PLAN_OF_RANKS)
     plan = join_ranks(a, plan, like || o->weights || o->weight_count || o->resume);
   setup->whole = whole_program(a, plan);
+  setup->model = plan->model;
   if (o->evaluate)
     plan = plan_evaluation(a, plan, setup, like);
   else if (setup->whole)
@@ -185,6 +191,8 @@ void prepare_plan(arena *a, run_setup *setup, ps_plan *plan, const ps_plan *like
   interpreter_check(a, plan, setup->device);
   setup->plan = plan;
   setup->catalog = catalog_of(a, plan);
+  setup->files =
+      file_tensors_of(a, setup->catalog->parameters.items, setup->catalog->parameters.count, false);
   setup->micro_batches = (int64_t)plan->layout.micro_batches * rank_view_of(plan, 0).replica_count;
   setup->trains = plan_trains(plan);
 }

@@ -1,7 +1,7 @@
 /* Starting weights. Each rank reads or makes only its own parts, a chunk at a time. */
 #include "runtime/trainer/run.h"
 
-static void check_weight(arena *a, const stored_tensor *stored, const held_tensor *t) {
+static void check_weight(arena *a, const stored_tensor *stored, const file_tensor *t) {
   box wanted = box_whole(&t->whole);
   const box *found = &stored->whole;
   bool same_shape = box_equal(found, &wanted) || /* a number may have the shape [] or [1] */
@@ -18,16 +18,17 @@ static void check_weight(arena *a, const stored_tensor *stored, const held_tenso
 
 void check_weights(arena *a, const run_setup *setup) {
   const tensor_set *weights = setup->weights;
-  const held_tensors *parameters = &setup->catalog->parameters;
-  const held_tensor *missing = NULL;
+  const file_tensors *files = files_of_call(a, setup);
+  const file_tensor *missing = NULL;
   int missing_count = 0;
-  for (const held_tensor *t = parameters->items; t != parameters->items + parameters->count; t++) {
+  for (const file_tensor *t = files->items; t != files->items + files->count; t++) {
     const stored_tensor *stored = tensor_set_find(weights, t->name);
     if (stored) check_weight(a, stored, t);
-    if (!stored && is_chosen(setup, t->name) && !setup->rates[t - parameters->items] && !missing_count++)
+    if (!stored && is_chosen(setup, t->name) && !setup->rates[files->pieces[t->pieces[0]].parameter] &&
+        !missing_count++)
       missing = t;
   }
-  const char *others = tensor_set_others(a, weights, &parameters->by_name);
+  const char *others = tensor_set_others(a, weights, &files->by_name);
   if (missing)
     fail(a->context, PS_ERROR_INPUT, "%s has no tensor for the parameter %%%s (%s)%s%s%s", weights->name,
          missing->name, describe_type(a, &missing->whole),
@@ -38,17 +39,27 @@ void check_weights(arena *a, const run_setup *setup) {
            weights->name, others);
 }
 
-static void make_chunk(const rank_run *run, int index, const box *chunk, char *out) {
-  const run_setup *setup = run->setup;
-  const held_tensor *t = &setup->catalog->parameters.items[index];
-  if (setup->weights) {
-    const stored_tensor *stored = tensor_set_find(setup->weights, t->name);
-    if (type_count(&t->whole) == 1)
-      stored_read(run->arena->context, stored ? stored : setup->rates[index], 0, 1, t->whole.dtype, out);
+/* A parameter has several pieces only along its first axis, so each is one stretch of the chunk. */
+static void read_chunk(const rank_run *run, const file_tensors *files, int index, const box *chunk,
+                       char *out) {
+  for (int i = files->first_piece[index]; i < files->first_piece[index + 1]; i++) {
+    const file_piece *piece = &files->pieces[i];
+    const file_tensor *t = &files->items[piece->tensor];
+    const stored_tensor *stored = tensor_set_find(run->setup->weights, t->name);
+    box shared;
+    if (!box_intersect(&piece->in_parameter, chunk, &shared)) continue;
+    box part = moved_box(&shared, &piece->in_parameter, &piece->in_tensor);
+    char *place = out + box_locate(chunk, &shared, 0) * dtype_size(t->whole.dtype);
+    if (!stored || type_count(&t->whole) == 1)
+      stored_read(run->arena->context, stored ? stored : run->setup->rates[index], 0, 1, t->whole.dtype,
+                  place);
     else
-      stored_read_box(run->arena->context, stored, chunk, t->whole.dtype, out);
-    return;
+      stored_read_box(run->arena->context, stored, &part, t->whole.dtype, place);
   }
+}
+
+static void make_chunk(const run_setup *setup, int index, const box *chunk, char *out) {
+  const held_tensor *t = &setup->catalog->parameters.items[index];
   box whole = box_whole(&t->whole);
   box_runs runs = box_runs_in(&whole, chunk);
   for (int64_t i = 0; i < runs.count; i++)
@@ -59,6 +70,7 @@ static void make_chunk(const rank_run *run, int index, const box *chunk, char *o
 void load_weights(rank_run *run) {
   const held_tensors *parameters = &run->setup->catalog->parameters;
   arena *scratch = arena_new(run->arena);
+  const file_tensors *files = files_of_call(scratch, run->setup);
   char *host = arena_resize(scratch, NULL, 0, CHUNK_BYTES);
   for (int i = 0; i < parameters->count; i++) {
     const holding *mine = holding_of(&parameters->items[i], run->view.rank);
@@ -67,7 +79,10 @@ void load_weights(rank_run *run) {
     for (int64_t k = 0; mine && k < box_chunk_count(&mine->part, CHUNK_BYTES / size); k++) {
       group_at(run->self->world, "loading weights", 0, -1, -1);
       box chunk = box_chunk(&mine->part, CHUNK_BYTES / size, k);
-      make_chunk(run, i, &chunk, host);
+      if (run->setup->weights)
+        read_chunk(run, files, i, &chunk, host);
+      else
+        make_chunk(run->setup, i, &chunk, host);
       char *place = (char *)run->buffers[i] + box_locate(&mine->part, &chunk, 0) * size;
       run->device->table->copy_in(run->device, place, host, (size_t)(box_count(&chunk) * size));
     }

@@ -152,6 +152,7 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
   ps_layout unused;
   ps_layout *l = layout ? layout : &unused;
   *l = (ps_layout){.size = sizeof *l};
+  int zero = 0;
   const flag layout_flags[] = {
       {"--pp", "P", FLAG_COUNT, &l->pp, "pipeline ranks (default 1)"},
       {"--micro-batches", "M", FLAG_COUNT, &l->micro_batches, "micro-batches per step (default 1)"},
@@ -160,6 +161,10 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--dp", "D", FLAG_COUNT, &l->dp, "data-parallel replicas (default 1)"},
       {"--tp", "T", FLAG_COUNT, &l->tp, "ranks that share each parameter marked with shard (default 1)"},
       {"--shard-optimizer", NULL, FLAG_SWITCH, &l->shard_optimizer, "divide its state among the replicas"},
+      {"--zero", "0|1", FLAG_INDEX, &zero, "1 is --shard-optimizer"},
+      {"--ep", "E", FLAG_COUNT, &l->ep, "replicas among which experts are divided: 1, or D (the default)"},
+      {"--sequence-parallel", NULL, FLAG_SWITCH, &l->sequence_parallel,
+       "between products, divide the sequence among the ranks of --tp"},
       {"--memory-limit", "SIZE", FLAG_SIZE, &l->memory_limit, "per rank: 512MiB, 80GB, or bytes"},
       {"--objective", "NAME", FLAG_TEXT, &l->objective,
        "what auto minimises: makespan (the default) or span"},
@@ -172,6 +177,12 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--precision", "TYPE", FLAG_TEXT, &l->precision,
        "of products, activations and messages: f32 (the default) or bf16"},
       {"--recompute", NULL, FLAG_SWITCH, &l->recompute, "remake activations in backward, to save memory"},
+      {"--selective-recompute", NULL, FLAG_SWITCH, &l->selective_recompute,
+       "remake only those that need no product with a weight"},
+      {"--optimizer", "KEY=VALUE,...", FLAG_TEXT, &l->optimizer,
+       "set attributes of minimize, as in optimizer=sgd,lr=0.1"},
+      {"--capacity-factor", "F", FLAG_NUMBER, &l->capacity_factor,
+       "seats of a model's experts over an even share (default: drop no token)"},
       {0},
   };
   c->files = (const char **)c->arguments; /* gathered in place, behind the argument being read */
@@ -185,6 +196,8 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
     else
       i = take_flag(c, i, flags, layout ? layout_flags : NULL);
   }
+  if (zero > 1) usage_error(c, "--zero takes 0 or 1: only the optimizer's state can be divided");
+  l->shard_optimizer |= zero;
   if (c->file_count < c->command->least_files) usage_error(c, "a file is missing");
   if (c->file_count > c->command->most_files)
     usage_error(c, "unexpected argument '%s'", c->files[c->command->most_files]);

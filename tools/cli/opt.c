@@ -22,7 +22,8 @@ static ps_status opt(cli *c) {
   ps_output output = output_to(path);
   ps_status status = ps_module_read(c->context, c->files[0], &module);
   if (status == PS_OK) warn_if_empty(module, c->files[0]);
-  if (status == PS_OK && passes) status = ps_module_run_passes(module, passes, &layout, &result);
+  if (status == PS_OK && (passes || c->layout_given))
+    status = ps_module_run_passes(module, passes, &layout, &result);
   if (status == PS_OK) status = ps_module_print(result ? result : module, &output);
   ps_module_destroy(result);
   ps_module_destroy(module);
