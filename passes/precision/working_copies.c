@@ -2,6 +2,7 @@
 
 #include "ir/base/name_map.h"
 #include "ir/build.h"
+#include "ir/mesh_ops.h"
 #include "passes/autodiff/promote.h"
 
 static bool is_still_whole(__attribute__((unused)) const module *m, const op *o) {
@@ -35,7 +36,9 @@ static module *spell_out(arena *store, arena *scratch, const module *m) {
 static int add_copy(module *out, const op *user, int weight, const char *name) {
   type rounded = *value_type(out, weight);
   rounded.dtype = DTYPE_BF16;
-  int copy = build_value(out, op_like(OP_STATE, user), NULL, 0, name, &rounded);
+  op state = op_like(OP_STATE, user);
+  declare_like(out->store, &state, value_op(out, weight));
+  int copy = build_value(out, state, NULL, 0, name, &rounded);
   build_value(out, op_like(OP_ROUND_ONCE, user), VALUES(weight, copy), NULL, NULL);
   return copy;
 }

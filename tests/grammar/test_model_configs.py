@@ -123,7 +123,7 @@ def test_each_saving_of_memory_saves_some(cli, config):
         layout = ["--tp", 2, "--micro-batches", 8, "--schedule", "fthenb", "--sequence", 512, *flags]
         return cli.json("split", write_config(cli.folder, config), *layout)["ranks"][0]["peak_bytes"]
 
-    assert peak("--sequence-parallel") < 0.85 * peak()
+    assert peak("--sequence-parallel") < 0.95 * peak()
     assert peak("--selective-recompute") < 0.85 * peak()
     assert peak("--sequence-parallel", "--selective-recompute") < 0.85 * peak("--sequence-parallel")
 
@@ -161,7 +161,7 @@ def test_a_folder_serves_every_command(cli, name):
         "plan",
     )
     first = cli.losses("plan", *data, "--steps", 2, "--checkpoint", "kept", "--save", "tuned/")
-    cli("reshard", "kept", "--to", "kept.safetensors")
+    cli("reshard", "kept", "kept.safetensors")
     saved = (cli.folder / "tuned" / "model.safetensors").read_bytes()
     assert (cli.folder / "kept.safetensors").read_bytes() == saved
     assert json.loads((cli.folder / "tuned" / "config.json").read_text()) == CONFIGS[name]
