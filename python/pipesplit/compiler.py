@@ -20,7 +20,7 @@ Costs = Mapping[str, Any] | PathLike
 
 @dataclass(frozen=True)
 class Program:
-    """A program's text, in pipesplit's syntax or Paddle's."""
+    """A program's text, in pipesplit's syntax or Paddle's, or a Hugging Face config's."""
 
     text: str = field(repr=False)
     name: str = "<program>"
@@ -175,9 +175,9 @@ def split(
     stage: int | None = None,
     **more: Any,
 ) -> Plan:
-    """Compiles a program, or the file that holds one, into a verified plan, as `pipesplit split` does.
+    """Compiles a program, its file or a Hugging Face folder into a verified plan, as `pipesplit split` does.
 
-    `more` are any other fields of `ps_layout`, such as `micro_batch_size`.
+    `more` are any other fields of `ps_layout`, such as `sequence` and `optimizer`.
     """
     context = Context()
     module = _load_module(context, program)

@@ -21,7 +21,7 @@ add_test(NAME fuzz_seeds
          COMMAND ${PYTHON_PROGRAM} -B ${CMAKE_CURRENT_SOURCE_DIR}/seeds.py $<TARGET_FILE:pipesplit-cli> seeds)
 set_tests_properties(fuzz_seeds PROPERTIES FIXTURES_SETUP fuzz_seeds TIMEOUT 600)
 foreach(target program_text paddle_text paddle_json plan plan_run costs profile schedule_csv safetensors npy
-               checkpoint_index)
+               checkpoint_index model_config)
   add_test(NAME fuzz_${target}
            COMMAND fuzzer --target=${target} seeds/${target}/* ${CMAKE_CURRENT_SOURCE_DIR}/findings/${target}/*)
   set_tests_properties(fuzz_${target} PROPERTIES FIXTURES_REQUIRED fuzz_seeds TIMEOUT 600)

@@ -47,8 +47,8 @@ ps_layout choose_layout(trial *t);
 
 /* Each returns whether the input went all the way, as most seeds must. */
 typedef bool target_function(trial *t);
-target_function fuzz_program_text, fuzz_ranks, fuzz_plan, fuzz_plan_run, fuzz_costs, fuzz_profile,
-    fuzz_schedule_csv, fuzz_safetensors, fuzz_npy, fuzz_checkpoint_index;
+target_function fuzz_program_text, fuzz_model_config, fuzz_ranks, fuzz_plan, fuzz_plan_run, fuzz_costs,
+    fuzz_profile, fuzz_schedule_csv, fuzz_safetensors, fuzz_npy, fuzz_checkpoint_index;
 
 /* What libFuzzer calls, and the replay driver in its place. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);

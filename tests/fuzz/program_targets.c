@@ -1,4 +1,6 @@
 /* Programs, in each syntax, and plans. */
+#include "grammar/models/model_config.h"
+#include "ir/base/file.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_FILES = 4 };
@@ -39,6 +41,31 @@ bool fuzz_program_text(trial *t) {
   layout.shard_optimizer = choose(t, 2);
   layout.recompute = choose(t, 2);
   layout.memory_limit = choose(t, 8) * 1024;
+  layout.sequence_parallel = choose(t, 2);
+  layout.selective_recompute = choose(t, 2);
+  const ps_module *m = parse_program(t, t->files);
+  check_printing(t, m);
+  ps_plan *plan = compile_program(t, m, layout);
+  check_writing(t, plan, "plan.json");
+  return run_if_small(t, plan, (ps_run_options){0});
+}
+
+bool fuzz_model_config(trial *t) {
+  enum { MOST_LAYERS = 8 };
+  ps_layout layout = choose_layout(t);
+  layout.dp = choose(t, 5);
+  layout.tp = choose(t, 3);
+  layout.ep = choose(t, 3);
+  layout.micro_batch_size = choose(t, 3);
+  layout.sequence = 1 + choose(t, 6);
+  layout.sequence_parallel = choose(t, 2);
+  layout.selective_recompute = choose(t, 2);
+  layout.shard_optimizer = choose(t, 2);
+  layout.precision = choose(t, 2) ? "bf16" : NULL;
+  const source *text = source_from_bytes(t->arena, "input", t->files.start, t->files.length);
+  const model_config *config = model_config_of(json_parse(t->arena, text));
+  expect(t, model_parameters(config) > 0, "a model has parameters");
+  if (config->layers > MOST_LAYERS) return false;
   const ps_module *m = parse_program(t, t->files);
   check_printing(t, m);
   ps_plan *plan = compile_program(t, m, layout);

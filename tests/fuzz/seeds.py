@@ -51,6 +51,7 @@ WORDS = {
     "program_text": ["ir/ops/op_table.c", "ir/type.c", "ir/module.c", "grammar/text/*"],
     "paddle_text": PADDLE_WORDS,
     "paddle_json": PADDLE_WORDS,
+    "model_config": ["grammar/models/model_config.c", "grammar/models/model_support.c"],
     "plan": PLAN_WORDS,
     "plan_run": PLAN_WORDS,
     "costs": ["passes/timing/costs_file.c"],
@@ -127,6 +128,22 @@ def whole_programs():
         ops.update(our_single_ops(json.loads(plan)))
     single_op_plans(ops.values())
     seed("plan", [], (TESTS / "checkpoint" / "plan-version-1.json").read_text())
+
+
+def models():
+    shape = {"vocab_size": 7, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    llama = shape | {"intermediate_size": 6, "num_key_value_heads": 2, "head_dim": 2}
+    scaling = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+    for name, keys in {
+        "gpt2": shape | {"n_positions": 8, "n_inner": 6},
+        "llama": llama | {"rope_scaling": scaling, "pad_token_id": 1, "tie_word_embeddings": True},
+        "mistral": llama | {"sliding_window": 2, "attention_dropout": 0.5},
+        "qwen2": llama | {"use_sliding_window": True, "layer_types": ["sliding_attention"]},
+        "qwen3": llama | {"rope_parameters": {"rope_theta": 10}, "hidden_act": "gelu"},
+        "mixtral": llama | {"num_local_experts": 2, "output_router_logits": True},
+    }.items():
+        for choices in [1, 1, 0, 0, 1, 1, 0, 1, 2, 0, 0, 0, 0], [2, 2, 0, 0, 2, 2, 0, 2, 3, 1, 1, 1, 1]:
+            seed("model_config", choices, json.dumps({"model_type": name} | keys))
 
 
 def rank_plans(programs, *flags):
@@ -252,5 +269,5 @@ if __name__ == "__main__":
         shutil.rmtree(Path(sys.argv[2]) / name, ignore_errors=True)
         (Path(sys.argv[2]) / name).mkdir(parents=True)
         (Path(sys.argv[2]) / f"{name}.dict").write_text(dictionary(patterns))
-    for make in whole_programs, rank_programs, paddle_programs, schedules, tensor_files:
+    for make in whole_programs, models, rank_programs, paddle_programs, schedules, tensor_files:
         make()

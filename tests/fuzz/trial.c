@@ -25,6 +25,7 @@ static const target targets[] = {
     {"program_text", fuzz_program_text, mutate_program, 30},
     {"paddle_text", fuzz_ranks, mutate_paddle_text, 25},
     {"paddle_json", fuzz_ranks, mutate_text, 30},
+    {"model_config", fuzz_model_config, mutate_text, 25},
     {"plan", fuzz_plan, mutate_either_way, 25},
     {"plan_run", fuzz_plan_run, mutate_plans, 0},
     {"costs", fuzz_costs, mutate_text, 40},
