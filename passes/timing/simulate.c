@@ -2,12 +2,15 @@
 
 #include <math.h>
 
+#include "ir/plan/gradient_buckets.h"
+
 typedef struct simulation {
   const pipeline *p;
   const stage_costs *costs;
   timeline *result;
-  double *pass_end; /* by pass_index; INFINITY until it has run */
-  int *awake;       /* a stack of the ranks that may be able to go on */
+  double *pass_end;    /* by pass_index; INFINITY until it has run */
+  time_span *last_job; /* of each stage, so far */
+  int *awake;          /* a stack of the ranks that may be able to go on */
   bool *is_awake;
   int awake_count, sequence;
 } simulation;
@@ -35,11 +38,19 @@ static double inputs_ready(const simulation *s, job j) {
               end_of(s, false, j.stage + 1, j.micro_batch) + delay_after(s, j.stage));
 }
 
-/* A rank's reductions follow one another. */
+/* The gradients are taken to come evenly through the job, in equal buckets. */
+time_span time_gradient_sums(time_span last_job, double stream_free, double cost) {
+  double start = fmax(last_job.start + (last_job.end - last_job.start) / BUCKETS_A_STAGE, stream_free);
+  start = fmax(start, last_job.end - cost + cost / BUCKETS_A_STAGE);
+  return (time_span){start, start + cost};
+}
+
 static void time_reduction(const simulation *s, job j, rank_timeline *line) {
   timed_job *timed = &line->jobs[line->finished];
-  timed->start = fmax(timed->start, line->reduced);
-  line->reduced = timed->end = timed->start + s->costs[j.stage].reduce_grad;
+  time_span gradients = s->last_job[j.stage];
+  time_span sums = time_gradient_sums(gradients, line->reduced, s->costs[j.stage].reduce_grad);
+  timed->start = sums.start;
+  line->reduced = timed->end = sums.end;
 }
 
 static void advance(simulation *s, int rank) {
@@ -55,6 +66,7 @@ static void advance(simulation *s, int rank) {
         (timed_job){.start = start, .end = line->last_end, .sequence = s->sequence++};
     if (j.type == JOB_REDUCE_GRAD) time_reduction(s, j, line);
     if (!job_computes(j.type)) continue;
+    s->last_job[j.stage] = (time_span){start, line->last_end};
     line->first_start = fmin(line->first_start, start);
     line->busy += job_time(s->costs, j);
     if (j.type == JOB_BACKWARD_W) continue;
@@ -118,6 +130,7 @@ timeline *simulate(arena *a, const pipeline *p, const stage_costs *costs) {
                   .costs = costs,
                   .result = t,
                   .pass_end = unknown_pass_times(scratch, p),
+                  .last_job = arena_alloc(scratch, (size_t)p->stage_count, sizeof(time_span)),
                   .awake = arena_ints(scratch, (size_t)p->rank_count, 0),
                   .is_awake = arena_alloc(scratch, (size_t)p->rank_count, sizeof(bool))};
   for (int stage = p->stage_count - 1; stage >= 0; stage--) wake_stage(&s, stage);

@@ -1,7 +1,8 @@
 /* When each job of a plan runs, and the memory that each rank holds meanwhile.
  *
  * A rank computes one job at a time, in the order of its list and as early as it can. A transfer is pure
- * delay, and opt takes no time. */
+ * delay, and opt takes no time. Tensor-parallel collectives are on the compute stream, so they are part of a
+ * job's time. Gradient sums have a stream of their own. */
 #ifndef PASSES_TIMING_SIMULATE_H
 #define PASSES_TIMING_SIMULATE_H
 
@@ -27,6 +28,13 @@ typedef struct timeline {
   int fullest_rank;     /* the one with the highest peak_memory */
   bool finishes;        /* false where ranks wait for each other for ever; only `finished` then has meaning */
 } timeline;
+
+typedef struct time_span {
+  double start, end;
+} time_span;
+
+/* When a stage's sums over the replicas run: beside its last job, and after the rank's earlier sums. */
+time_span time_gradient_sums(time_span last_job, double stream_free, double cost);
 
 /* `costs` has one entry per stage. The lists may hold message jobs or not. */
 timeline *simulate(arena *a, const pipeline *p, const stage_costs *costs);

@@ -12,7 +12,7 @@ typedef struct stream_rank {
   int posted, moved, finished;
   bool has_posted_input; /* for the job at `finished` */
   bool awake;
-  double clock, stream_clock;
+  double clock, stream_clock, gradient_clock;
 } stream_rank;
 
 typedef struct streams {
@@ -21,6 +21,7 @@ typedef struct streams {
   stream_rank *ranks;
   unsigned *job_types; /* per stage, as bits */
   double *arrival;     /* by pass_index; INFINITY until known */
+  time_span *last_job; /* of each stage, so far */
   int *awake, awake_count;
 } streams;
 
@@ -55,6 +56,11 @@ static bool run_job(streams *s, stream_rank *r, job j) {
     if (r->has_posted_input) return false;
     r->clock = fmax(r->clock, arrival);
   }
+  if (j.type == JOB_REDUCE_GRAD)
+    r->gradient_clock =
+        time_gradient_sums(s->last_job[j.stage], r->gradient_clock, s->costs[j.stage].reduce_grad).end;
+  if (j.type == JOB_OPT) r->clock = fmax(r->clock, r->gradient_clock);
+  if (job_computes(j.type)) s->last_job[j.stage] = (time_span){r->clock, r->clock + job_time(s->costs, j)};
   r->clock += job_time(s->costs, j);
   if (talks) post_if_held(s, j, forward ? JOB_SEND_FORWARD : JOB_SEND_BACKWARD);
   return true;
@@ -90,6 +96,7 @@ double simulate_one_stream(arena *a, const pipeline *p, const stage_costs *costs
                .ranks = arena_alloc(a, (size_t)p->rank_count, sizeof *s.ranks),
                .job_types = arena_alloc(a, (size_t)p->stage_count, sizeof *s.job_types),
                .arrival = unknown_pass_times(a, p),
+               .last_job = arena_alloc(a, (size_t)p->stage_count, sizeof(time_span)),
                .awake = arena_ints(a, (size_t)p->rank_count, 0)};
   for (int r = 0; r < p->rank_count; r++) {
     size_t passes = 0;

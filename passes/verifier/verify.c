@@ -64,8 +64,10 @@ const char *verify_plan(ps_plan *plan, memory_placer *place) {
   for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
     verify_jobs(scratch, plan, &plan->ranks[r]);
   int64_t collectives = 0;
-  for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch))
+  for (int r = 0; r < plan->rank_count; r++, arena_clear(scratch)) {
     collectives += verify_mesh(scratch, plan, &plan->ranks[r]);
+    verify_streams(scratch, plan, &plan->ranks[r], find_gradient_buckets(scratch, plan, &plan->ranks[r]));
+  }
   message_count messages = (plan->kind == PLAN_OF_RANKS ? verify_queues : verify_messages)(scratch, plan);
   for (int r = 0; plan->kind != PLAN_OF_JOBS && r < plan->rank_count; r++) {
     arena_clear(scratch);

@@ -3,6 +3,7 @@
 #ifndef PASSES_VERIFIER_VERIFY_H
 #define PASSES_VERIFIER_VERIFY_H
 
+#include "ir/plan/gradient_buckets.h"
 #include "ir/plan/shared_names.h"
 
 /* Proposes a memory map for a rank whose jobs and names are verified, or returns NULL. It is not trusted. */
@@ -30,6 +31,10 @@ message_count verify_messages(arena *scratch, const ps_plan *plan);
 /* The rank's programs suit the plan's mesh, and its gradients are summed over the replicas. Returns how many
  * collectives each of its processes joins in a step. */
 int64_t verify_mesh(arena *scratch, const ps_plan *plan, const rank_plan *rank);
+
+/* Each sum over the replicas starts once, on its own stream, and nothing before opt then touches its
+ * gradient. The buckets are not trusted. */
+void verify_streams(arena *scratch, const ps_plan *plan, const rank_plan *rank, gradient_buckets buckets);
 
 /* As verify_messages, for per-rank plans, with one in-order queue per stream and ring. */
 message_count verify_queues(arena *scratch, const ps_plan *plan);

@@ -1,5 +1,6 @@
 /* The HCCL transport, for buffers in the memory of Ascend NPUs. */
 #include <stdio.h>
+#include <string.h>
 
 #include "runtime/ccl/ascend.h"
 #include "runtime/ccl/stream_transport.h"
@@ -10,9 +11,10 @@ DEFINE_MODULE_VERSION;
 PS_API extern const transport_table pipesplit_transport;
 
 typedef struct hccl_communicator {
-  communicator base;
+  stream_communicator base;
   void *handle;
   uint64_t *lists; /* the four of HcclAlltoAllV */
+  int *turns;      /* for sending to, and receiving from, each rank */
   struct hccl_communicator *next;
 } hccl_communicator;
 
@@ -23,13 +25,15 @@ typedef struct hccl_transport {
   hccl_communicator *communicators;
   hccl_transfer *transfers;
   int transfer_room;
-  request *gathering;                 /* for reduce_on_host */
+
   _Atomic(void *) follower, followed; /* the compute stream, and the latest event that it waits for */
   char problem[200];
 } hccl_transport;
 
 static hccl_transport *hccl_of(stream_transport *t) { return (hccl_transport *)t; }
-static hccl_transport *owner_of(const hccl_communicator *c) { return (hccl_transport *)c->base.transport; }
+static hccl_transport *owner_of(const hccl_communicator *c) {
+  return (hccl_transport *)c->base.base.transport;
+}
 
 static const char *describe(hccl_transport *t, int result) {
   if (result == 0) return NULL;
@@ -124,20 +128,21 @@ static void hear_from_all(hccl_transport *t, const char *key, const int *members
                           (const int[]){members[i], members[0]}, &(char){0}, 1);
 }
 
-static communicator *connect_members(transport *base, const char *key, const int *members, int size,
-                                     int rank) {
+static communicator *connect_members(transport *base, const char *key, const int *members, int size, int rank,
+                                     __attribute__((unused)) traffic use) {
   hccl_transport *t = (hccl_transport *)base;
   hear_from_all(t, key, members, size, rank);
   hccl_root_info root = {0};
   if (rank == 0) need(t, t->call.HcclGetRootInfo(&root), "make the root info");
   t->base.host->share(t->base.host, key, members, &root, sizeof root);
   hccl_communicator *c = arena_alloc(t->base.arena, 1, sizeof *c);
-  c->base = (communicator){base, rank, size};
+  c->base = (stream_communicator){{base, rank, size}, .stream = t->base.send_recv_stream};
   c->lists = arena_alloc(t->base.arena, 4 * (size_t)size, sizeof *c->lists);
+  c->turns = arena_ints(t->base.arena, 2 * (size_t)size, 0);
   need(t, t->call.HcclCommInitRootInfo(size, &root, rank, &c->handle), "connect");
   c->next = t->communicators;
   t->communicators = c;
-  return &c->base;
+  return &c->base.base;
 }
 
 /* bool goes as int8, which unlike uint8 HCCL can reduce. */
@@ -149,6 +154,20 @@ static hccl_type hccl_type_of(dtype element) {
   return types[element];
 }
 
+/* A batch may hold only one send to, and one receive from, each rank. This lists the `turn`-th of each. */
+static uint32_t list_turn(hccl_communicator *c, const operation *operations, int count, int turn) {
+  uint32_t used = 0;
+  memset(c->turns, 0, 2 * (size_t)c->base.base.size * sizeof *c->turns);
+  for (const operation *o = operations; o < operations + count; o++) {
+    bool sends = o->kind == OPERATION_SEND;
+    if (o->count && c->turns[2 * o->peer + sends]++ == turn)
+      owner_of(c)->transfers[used++] =
+          (hccl_transfer){sends ? HCCL_SEND : HCCL_RECV, sends ? (void *)o->input : o->output,
+                          (uint64_t)o->count, hccl_type_of(o->dtype), (uint32_t)o->peer};
+  }
+  return used;
+}
+
 /* Even a lone send is a batch, since its receive may be part of one, and HCCL pairs the two kinds separately.
  */
 static int transfer(hccl_communicator *c, const operation *operations, int count) {
@@ -157,15 +176,13 @@ static int transfer(hccl_communicator *c, const operation *operations, int count
     t->transfer_room = 2 * count;
     t->transfers = arena_alloc(t->base.arena, (size_t)t->transfer_room, sizeof *t->transfers);
   }
-  uint32_t used = 0;
-  for (const operation *o = operations; o < operations + count; o++) {
-    bool sends = o->kind == OPERATION_SEND;
-    if (o->count)
-      t->transfers[used++] =
-          (hccl_transfer){sends ? HCCL_SEND : HCCL_RECV, sends ? (void *)o->input : o->output,
-                          (uint64_t)o->count, hccl_type_of(o->dtype), (uint32_t)o->peer};
+  int result = 0;
+  for (int turn = 0; result == 0; turn++) {
+    uint32_t used = list_turn(c, operations, count, turn);
+    if (!used) break;
+    result = t->call.HcclBatchSendRecv(t->transfers, used, c->handle, t->base.send_recv_stream);
   }
-  return used ? t->call.HcclBatchSendRecv(t->transfers, used, c->handle, t->base.send_recv_stream) : 0;
+  return result;
 }
 
 /* Writes each rank's count to `list`, and after them each one's offset. Returns their sum. */
@@ -181,7 +198,7 @@ static uint64_t list_shares(uint64_t *list, int size, const operation *o, const 
 /* HCCL wants two distinct buffers even from a rank that has nothing to give or take. */
 static int all_to_all(hccl_communicator *c, const operation *o) {
   hccl_transport *t = owner_of(c);
-  int size = c->base.size;
+  int size = c->base.base.size;
   uint64_t *out = c->lists, *in = c->lists + 2 * size;
   const void *input = list_shares(out, size, o, o->input_counts) ? o->input : t->base.token;
   const void *output =
@@ -212,23 +229,18 @@ static void *allocate(hccl_transport *t, arena *a, size_t bytes) {
 static void reduce_on_host(hccl_communicator *c, const operation *o) {
   hccl_transport *t = owner_of(c);
   arena *scratch = arena_new(t->base.arena);
-  size_t bytes = (size_t)o->count * dtype_size(o->dtype), all_bytes = bytes * c->base.size;
+  size_t bytes = (size_t)o->count * dtype_size(o->dtype), all_bytes = bytes * c->base.base.size;
   char *parts = arena_alloc(scratch, all_bytes, 1);
   operation gather = *o;
   gather.kind = o->kind == OPERATION_ALL_REDUCE ? OPERATION_ALL_GATHER : OPERATION_ALL_TO_ALL;
   gather.output = allocate(t, scratch, all_bytes);
-  if (!t->gathering) t->gathering = stream_new_request(&t->base.base);
-  stream_post(&c->base, t->gathering, &gather, 1, t->base.send_recv_stream);
-  for (request_state state = REQUEST_PENDING; state != REQUEST_DONE;) {
-    state = stream_wait(t->gathering, WAIT_SLICE);
-    t->base.host->check(t->base.host);
-    if (state == REQUEST_FAILED) fail(scratch->context, PS_ERROR_RUN, "%s", t->base.base.failure);
-  }
+  t->base.library->issue(&c->base.base, &gather, 1, c->base.stream);
+  stream_drain(&t->base, c->base.stream);
   need(t, t->call.aclrtMemcpy(parts, all_bytes, gather.output, all_bytes, ACL_DEVICE_TO_HOST),
        "copy to the host");
-  const void **sources = arena_alloc(scratch, (size_t)c->base.size, sizeof *sources);
-  for (int rank = 0; rank < c->base.size; rank++) sources[rank] = parts + rank * bytes;
-  reduce_buffers(parts, sources, c->base.size, o->count, o->dtype, o->reduction);
+  const void **sources = arena_alloc(scratch, (size_t)c->base.base.size, sizeof *sources);
+  for (int rank = 0; rank < c->base.base.size; rank++) sources[rank] = parts + rank * bytes;
+  reduce_buffers(parts, sources, c->base.base.size, o->count, o->dtype, o->reduction);
   need(t, t->call.aclrtMemcpy(o->output, bytes, parts, bytes, ACL_HOST_TO_DEVICE), "copy to the NPU");
   arena_free(scratch);
 }
@@ -247,10 +259,9 @@ static int reduce(hccl_communicator *c, const operation *o) {
       c->handle, t->base.send_recv_stream);
 }
 
-static int start(hccl_communicator *c, const operation *o, int count) {
+static int start(hccl_communicator *c, const operation *o) {
   const ascend_table *call = &owner_of(c)->call;
   void *stream = owner_of(c)->base.send_recv_stream;
-  if (count == 0 || o->kind == OPERATION_SEND || o->kind == OPERATION_RECV) return transfer(c, o, count);
   if (o->kind == OPERATION_BARRIER) return call->HcclBarrier(c->handle, stream);
   if (o->count == 0 && !o->input_counts) return 0;
   switch (o->kind) {
@@ -264,9 +275,14 @@ static int start(hccl_communicator *c, const operation *o, int count) {
   }
 }
 
-static void issue(communicator *base, const operation *operations, int count) {
+/* Every communicator has the send_recv_stream. */
+static void issue(communicator *base, const operation *operations, int count,
+                  __attribute__((unused)) void *stream) {
   hccl_communicator *c = (hccl_communicator *)base;
-  need(owner_of(c), start(c, operations, count), "start an operation");
+  bool are_messages = operations->kind == OPERATION_SEND || operations->kind == OPERATION_RECV;
+  if (are_messages) need(owner_of(c), transfer(c, operations, count), "start an operation");
+  for (int i = 0; !are_messages && i < count; i++)
+    need(owner_of(c), start(c, &operations[i]), "start an operation");
 }
 
 static const collective_library library = {"HCCL", create_event, destroy_event, record,

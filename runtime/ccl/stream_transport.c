@@ -4,7 +4,7 @@
 
 typedef struct stream_request {
   request base;
-  void *ready, *done; /* events, on the compute stream and on the send_recv_stream */
+  void *ready, *done; /* events, on the compute stream and on the communicator's */
 } stream_request;
 
 void stream_transport_start(stream_transport *t, const transport_table *table,
@@ -30,7 +30,7 @@ void stream_warm_up(communicator *c, int peer) {
        .peer = peer,
        .output = t->token + TOKEN_BYTES / 2,
        .count = 1}};
-  t->library->issue(c, both_ways, 2);
+  t->library->issue(c, both_ways, 2, ((stream_communicator *)c)->stream);
 }
 
 static void destroy_request(void *resource) {
@@ -54,10 +54,14 @@ void stream_post(communicator *c, request *base, const operation *operations, in
   stream_transport *t = (stream_transport *)c->transport;
   stream_request *r = (stream_request *)base;
   if (t->aborted) return;
-  need_library(t, t->library->record(t, r->ready, stream), "record an event");
-  need_library(t, t->library->await(t, t->send_recv_stream, r->ready), "follow the compute stream");
-  t->library->issue(c, operations, count);
-  need_library(t, t->library->record(t, r->done, t->send_recv_stream), "record an event");
+  const stream_communicator *own = (stream_communicator *)c;
+  void *carrier = own->is_in_line && stream ? stream : own->stream;
+  if (carrier != stream) {
+    need_library(t, t->library->record(t, r->ready, stream), "record an event");
+    need_library(t, t->library->await(t, carrier, r->ready), "follow the compute stream");
+  }
+  t->library->issue(c, operations, count, carrier);
+  need_library(t, t->library->record(t, r->done, carrier), "record an event");
 }
 
 static request_state failed(stream_transport *t, const char *problem) {
@@ -77,6 +81,16 @@ request_state stream_wait(request *base, double seconds) {
     if (problem || t->aborted) return failed(t, problem);
     if (reached) return REQUEST_DONE;
     if (monotonic_seconds() - start >= seconds) return REQUEST_PENDING;
+  }
+}
+
+void stream_drain(stream_transport *t, void *stream) {
+  if (!t->draining) t->draining = stream_new_request(&t->base);
+  need_library(t, t->library->record(t, ((stream_request *)t->draining)->done, stream), "record an event");
+  for (request_state state = REQUEST_PENDING; state != REQUEST_DONE;) {
+    state = stream_wait(t->draining, WAIT_SLICE);
+    t->host->check(t->host);
+    if (state == REQUEST_FAILED) fail(t->arena->context, PS_ERROR_RUN, "%s", t->base.failure);
   }
 }
 

@@ -1,4 +1,4 @@
-/* What NCCL and HCCL have in common. All of a rank's operations go, in order, on one send_recv_stream. An
+/* What NCCL and HCCL have in common. A communicator's operations go, in order, on its stream. An
  * event makes each follow the compute stream, and another marks its end. */
 #ifndef RUNTIME_CCL_STREAM_TRANSPORT_H
 #define RUNTIME_CCL_STREAM_TRANSPORT_H
@@ -18,8 +18,8 @@ typedef struct collective_library {
   const char *(*record)(stream_transport *t, void *event, void *stream);
   const char *(*await)(stream_transport *t, void *stream, void *event);
   const char *(*query)(stream_transport *t, void *event, bool *reached);
-  /* Puts the operations on the send_recv_stream, or fails. */
-  void (*issue)(communicator *c, const operation *operations, int count);
+  /* Puts the operations on the stream, or fails. */
+  void (*issue)(communicator *c, const operation *operations, int count, void *stream);
   /* A fault that the library has met by itself, such as a lost peer. */
   const char *(*fault)(stream_transport *t);
 } collective_library;
@@ -33,9 +33,17 @@ struct stream_transport {
   arena *arena;
   const transport_host *host;
   void *send_recv_stream;
-  char *token; /* TOKEN_BYTES on the device, for operations that carry nothing */
+  request *draining; /* for stream_drain */
+  char *token;       /* TOKEN_BYTES on the device, for operations that carry nothing */
   atomic_bool aborted;
 };
+
+/* Each library's own communicator starts with this. */
+typedef struct stream_communicator {
+  communicator base;
+  void *stream;
+  bool is_in_line; /* it uses the compute stream instead, where there is one */
+} stream_communicator;
 
 void stream_transport_start(stream_transport *t, const transport_table *table,
                             const collective_library *library, arena *a, const transport_host *host);
@@ -59,6 +67,8 @@ void stream_warm_up(communicator *c, int peer);
 request *stream_new_request(transport *base);
 void stream_post(communicator *c, request *base, const operation *operations, int count, void *stream);
 request_state stream_wait(request *base, double seconds);
+/* Blocks until the stream has done its work, and fails if the run stops first. */
+void stream_drain(stream_transport *t, void *stream);
 request_state stream_order(request *base, void *stream, double seconds);
 
 #endif

@@ -21,7 +21,8 @@ static void share(const transport_host *host, const char *key, const int *member
   arena_free(scratch);
 }
 
-static ps_group *connect_group(member *m, const char *name, const int *members, int size, int rank) {
+static ps_group *connect_group(member *m, const char *name, const int *members, int size, int rank,
+                               traffic use) {
   arena *a = m->arena;
   ps_group *group = arena_alloc(a, 1, sizeof *group);
   *group = (ps_group){m, NULL, arena_copy(a, members, (size_t)size, sizeof *members), rank, size};
@@ -29,7 +30,7 @@ static ps_group *connect_group(member *m, const char *name, const int *members, 
       arena_format(a, "group-%d-%d-%016" PRIx64, members[0], size, name_hash(name, strlen(name)));
   rank_wait outer;
   member_begin_wait(m, &outer, "to connect", "a group", NULL, NO_RANK);
-  group->communicator = m->transport->table->connect(m->transport, key, group->members, size, rank);
+  group->communicator = m->transport->table->connect(m->transport, key, group->members, size, rank, use);
   member_end_wait(m, &outer);
   size_t number = m->group_numbers.count;
   m->groups = arena_grow(a, m->groups, number, sizeof *m->groups);
@@ -38,14 +39,15 @@ static ps_group *connect_group(member *m, const char *name, const int *members, 
   return group;
 }
 
-static ps_group *group_of(member *m, arena *scratch, const int *members, int size, int rank) {
+static ps_group *group_of(member *m, arena *scratch, const int *members, int size, int rank, traffic use) {
   writer name = {.arena = scratch};
+  write_format(&name, "%d: ", use);
   for (int i = 0; i < size; i++) write_format(&name, "%d ", members[i]);
   int number = name_map_get(&m->group_numbers, writer_text(&name));
-  return number >= 0 ? m->groups[number] : connect_group(m, writer_text(&name), members, size, rank);
+  return number >= 0 ? m->groups[number] : connect_group(m, writer_text(&name), members, size, rank, use);
 }
 
-static ps_group *find_subgroup(ps_group *group, arena *scratch, const int *ranks, int count) {
+static ps_group *find_subgroup(ps_group *group, arena *scratch, const int *ranks, int count, traffic use) {
   ps_context *context = scratch->context;
   if (count < 1 || count > group->size || !ranks)
     fail(context, PS_ERROR_USAGE, "a subgroup needs from 1 to %d ranks, not %d", group->size, count);
@@ -59,19 +61,24 @@ static ps_group *find_subgroup(ps_group *group, arena *scratch, const int *ranks
   }
   if (place[group->rank] < 0)
     fail(context, PS_ERROR_USAGE, "rank %d asks for a subgroup that it is not in", group->rank);
-  return group_of(group->member, scratch, members, count, place[group->rank]);
+  return group_of(group->member, scratch, members, count, place[group->rank], use);
 }
 
-ps_group *group_subgroup(ps_group *group, const int *ranks, int count) {
+ps_group *group_for_traffic(ps_group *group, const int *ranks, int count, traffic use) {
   arena *scratch = arena_new(group->member->arena);
-  ps_group *subgroup = find_subgroup(group, scratch, ranks, count);
+  ps_group *subgroup = find_subgroup(group, scratch, ranks, count, use);
   arena_free(scratch);
   return subgroup;
 }
 
+ps_group *group_subgroup(ps_group *group, const int *ranks, int count) {
+  return group_for_traffic(group, ranks, count, TRAFFIC_ANY);
+}
+
 ps_status ps_group_subgroup(ps_group *group, const int *ranks, int count, ps_group **subgroup) {
   trap t;
-  if (TRAP(group->member->context, &t)) *subgroup = find_subgroup(group, &t.scratch, ranks, count);
+  if (TRAP(group->member->context, &t))
+    *subgroup = find_subgroup(group, &t.scratch, ranks, count, TRAFFIC_ANY);
   return trap_close(&t);
 }
 
@@ -89,7 +96,7 @@ ps_group *member_connect(member *m, const transport_table *table, wire *w) {
   arena *scratch = arena_new(m->arena);
   int *everyone = arena_ints(scratch, (size_t)m->host.size, 0);
   for (int r = 0; r < m->host.size; r++) everyone[r] = r;
-  ps_group *group = group_of(m, scratch, everyone, m->host.size, m->host.rank);
+  ps_group *group = group_of(m, scratch, everyone, m->host.size, m->host.rank, TRAFFIC_ANY);
   arena_free(scratch);
   return group;
 }
@@ -104,6 +111,15 @@ void group_warm_up(ps_group *group, const bool *peers) {
     m->transport->table->warm_up(group->communicator, r);
     member_end_wait(m, &outer);
   }
+}
+
+void group_rehearse(ps_group *group, const operation *operations, int count, const char *what) {
+  member *m = group->member;
+  if (!m->transport->table->rehearse) return;
+  rank_wait outer;
+  member_begin_wait(m, &outer, "to connect for", what, NULL, NO_RANK);
+  m->transport->table->rehearse(group->communicator, operations, count);
+  member_end_wait(m, &outer);
 }
 
 int ps_group_rank(const ps_group *group) { return group->rank; }

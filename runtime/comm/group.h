@@ -6,7 +6,11 @@
 
 ps_group *group_subgroup(ps_group *group, const int *ranks, int count);
 
-/* Starts one collective, or a batch of sends and receives. `what` names it in reports of a fault, such as
+/* As that, but a group apart from any other of these ranks that is for another use. */
+ps_group *group_for_traffic(ps_group *group, const int *ranks, int count, traffic use);
+
+/* Starts one collective, several reductions, or a batch of sends and receives. `what` names it in reports of
+ * a fault, such as
  * "%h (f32[8, 64])"; it may be NULL, and must last as long as the task. */
 ps_task *group_post(ps_group *group, const operation *operations, int count, const char *what);
 /* Makes the compute stream follow the task (with host buffers, waits for it), and gives the task back. */
@@ -20,10 +24,13 @@ void group_send_bytes(ps_group *group, const void *data, size_t bytes, int to, c
 void group_recv_bytes(ps_group *group, void *data, size_t bytes, int from, const char *what);
 void group_barrier(ps_group *group);
 
-/* Makes room for `count` more single operations in flight, so that posting them allocates nothing. */
-void group_reserve(ps_group *group, int count);
+/* Makes room for `count` more tasks in flight, each of up to `operations`, so that posting them allocates
+ * nothing. */
+void group_reserve(ps_group *group, int count, int operations);
 /* Connects to each rank r for which peers[r] is set. Those ranks make the matching call. */
 void group_warm_up(ps_group *group, const bool *peers);
+/* Makes the connections that these collectives will need, whose buffers are not read. All members call it. */
+void group_rehearse(ps_group *group, const operation *operations, int count, const char *what);
 /* Gives up all that this rank has in flight, so that its buffers may be freed. It does not fail. */
 void group_abandon(ps_group *group);
 

@@ -121,19 +121,23 @@ static void retire_oldest(member *m) {
   make_spare(task);
 }
 
-void group_reserve(ps_group *group, int count) {
+static void make_room(ps_task *task, int count) {
+  if (count <= task->capacity) return;
+  task->capacity = count > 2 * task->capacity ? count : 2 * task->capacity;
+  task->operations = arena_alloc(task->member->arena, (size_t)task->capacity, sizeof *task->operations);
+}
+
+void group_reserve(ps_group *group, int count, int operations) {
   member *m = group->member;
   int missing = count + (m->stream ? MOST_FINISHED : 0);
   for (const ps_task *task = m->spare; task; task = task->next) missing--;
   for (; missing > 0; missing--) add_task(m);
+  for (ps_task *task = m->spare; task; task = task->next) make_room(task, operations);
 }
 
 static void copy_operations(ps_task *task, const operation *operations, int count) {
   member *m = task->member;
-  if (count > task->capacity) {
-    task->operations = arena_alloc(m->arena, 2 * (size_t)count, sizeof *operations);
-    task->capacity = 2 * count;
-  }
+  make_room(task, count);
   task->count = count;
   if (!count) return;
   memcpy(task->operations, operations, (size_t)count * sizeof *operations);

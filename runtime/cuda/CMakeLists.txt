@@ -13,27 +13,7 @@ if(PIPESPLIT_SANITIZE)
   return()
 endif()
 
-# nvcc is called by hand: enabling CMake's CUDA language would cost every configuration a trial compilation.
-set(flags -std=c++17 -O2 -Xptxas=--warn-on-spills --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics -I${PROJECT_SOURCE_DIR})
-foreach(architecture IN LISTS PIPESPLIT_CUDA_ARCHITECTURES)
-  string(REPLACE "-real" "" number ${architecture})
-  list(APPEND flags -gencode=arch=compute_${number},code=sm_${number})
-  if(number STREQUAL architecture)
-    list(APPEND flags -gencode=arch=compute_${number},code=compute_${number})
-  endif()
-endforeach()
-if(PIPESPLIT_WERROR)
-  list(APPEND flags -Werror=all-warnings)
-endif()
-
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-foreach(kernel IN LISTS kernels)
-  get_filename_component(name ${kernel} NAME)
-  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-  add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Compiling ${name} with nvcc" VERBATIM
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -MD -MF ${object}.d -c ${kernel} -o ${object})
-  list(APPEND objects ${object})
-endforeach()
-
+compile_kernels(objects ${kernels})
 add_gpu_module(pipesplit-cuda cuda ${PROJECT_BINARY_DIR} ${objects})
 target_link_libraries(pipesplit-cuda PRIVATE cuda-host CUDA::cudart_static CUDA::cublasLt)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/cuda/blas.h"
+#include "runtime/cuda/link.h"
 #include "runtime/cuda/ops.h"
 #include "runtime/system/load_module.h"
 
@@ -20,23 +21,8 @@ static void need(const cuda_device *d, const char *problem, const char *doing) {
 }
 
 /* Each of these waits for the work that may still use what it frees. */
-static void free_device_memory(void *memory) { cudaFree(memory); }
 static void free_pinned_memory(void *memory) { cudaFreeHost(memory); }
 static void finish_stream(void *stream) { cudaStreamSynchronize(stream); }
-
-static void *allocate(cuda_device *d, size_t bytes) {
-  void *memory = NULL;
-  cudaError_t error = cudaMalloc(&memory, bytes ? bytes : 1);
-  size_t free_bytes = 0, total_bytes = 0;
-  if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess)
-    fail(context_of(d), PS_ERROR_MEMORY,
-         "this rank needs %.1f MiB on GPU %d (%s), which has %.1f MiB free of %.1f; use more ranks, smaller "
-         "micro-batches or --memory-limit",
-         (double)bytes / 0x1p20, d->gpu, d->model, (double)free_bytes / 0x1p20, (double)total_bytes / 0x1p20);
-  need_cuda(context_of(d), error, "allocate memory");
-  arena_defer(d->base.arena, free_device_memory, memory);
-  return memory;
-}
 
 static void *allocate_pinned(cuda_device *d, size_t bytes) {
   void *memory = NULL;
@@ -61,7 +47,6 @@ static void describe_gpu(cuda_device *d) {
     fail(context_of(d), PS_ERROR_RUN, "GPU %d (%s) has compute capability %d.%d, but %d.0 or later is needed",
          d->gpu, gpu.name, gpu.major, gpu.minor, OLDEST_GPU_MAJOR);
   d->most_blocks = BLOCKS_PER_MULTIPROCESSOR * gpu.multiProcessorCount;
-  d->model = arena_format(d->base.arena, "%s", gpu.name);
   d->base.kind = arena_format(d->base.arena, "%s, sm_%d%d, %d multiprocessors, CUDA %d.%d, cuBLAS %s%s",
                               gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, CUDART_VERSION / 1000,
                               CUDART_VERSION % 1000 / 10, blas_version(d), d->tf32 ? ", TF32" : "");
@@ -86,6 +71,7 @@ static device *open_device(arena *a, int ordinal, int threads) {
   arena_defer(a, cuda_streams.destroy_stream, d->base.stream);
   open_blas(d);
   open_staging(d);
+  d->fetched = allocate_pinned(d, MOST_FETCHES * FETCH_BYTES);
   d->fault_copy = allocate_pinned(d, sizeof *d->fault_copy);
   d->fault = (index_fault *)cuda_constant(d, &(index_fault){0}, sizeof *d->fault);
   return &d->base;
@@ -103,7 +89,8 @@ static void *start(device *base, int64_t bytes) {
   cuda_device *d = (cuda_device *)base;
   size_t before = (size_t)(base->workspace_bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT;
   size_t warming = BLAS_WORKSPACE_BYTES + (size_t)blas_warming_bytes(d);
-  char *memory = allocate(d, before + (size_t)bytes > warming ? before + (size_t)bytes : warming);
+  char *memory =
+      allocate_on_gpu(base->arena, before + (size_t)bytes > warming ? before + (size_t)bytes : warming);
   arena_defer(base->arena, finish_stream, base->stream);
   d->scratch = memory + BLAS_WORKSPACE_BYTES;
   d->blas_workspace = memory;
@@ -140,7 +127,7 @@ static void copy_in(device *base, void *buffer, const void *host, size_t bytes) 
 }
 
 const void *cuda_constant(cuda_device *d, const void *host, size_t bytes) {
-  void *constant = allocate(d, bytes);
+  void *constant = allocate_on_gpu(d->base.arena, bytes);
   copy_in(&d->base, constant, host, bytes);
   return constant;
 }
@@ -156,6 +143,10 @@ static void synchronize(device *base) {
   need(d, cuda_streams.copy(d->fault_copy, d->fault, sizeof *d->fault, base->stream), "finish its work");
   need_cuda(context_of(d), cudaStreamSynchronize(base->stream), "finish its work");
   d->input.used = 0;
+  for (; d->fetch_count; d->fetch_count--) {
+    int i = d->fetch_count - 1;
+    memcpy(d->fetches[i].host, d->fetched + i * FETCH_BYTES, d->fetches[i].bytes);
+  }
   if (d->fault_copy->check) report_fault(d);
 }
 
@@ -163,6 +154,17 @@ static void copy_out(device *base, void *host, const void *buffer, size_t bytes)
   if (bytes)
     need((cuda_device *)base, cuda_streams.copy(host, buffer, bytes, base->stream), "copy from the GPU");
   synchronize(base);
+}
+
+static void fetch(device *base, void *host, const void *buffer, size_t bytes) {
+  cuda_device *d = (cuda_device *)base;
+  if (bytes > FETCH_BYTES || d->fetch_count == MOST_FETCHES) {
+    copy_out(base, host, buffer, bytes);
+    return;
+  }
+  need(d, cuda_streams.copy(d->fetched + d->fetch_count * FETCH_BYTES, buffer, bytes, base->stream),
+       "copy from the GPU");
+  d->fetches[d->fetch_count++] = (pending_fetch){host, bytes};
 }
 
 const device_table pipesplit_cuda_device = {
@@ -174,6 +176,8 @@ const device_table pipesplit_cuda_device = {
     .start = start,
     .copy_in = copy_in,
     .copy_out = copy_out,
+    .fetch = fetch,
+    .time_link = time_gpu_link,
     .synchronize = synchronize,
     .streams = &cuda_streams,
 };

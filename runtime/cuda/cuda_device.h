@@ -16,6 +16,13 @@ typedef struct staging {
   size_t used; /* of that part */
 } staging;
 
+/* Small results on their way to the host, through pinned memory. */
+enum { MOST_FETCHES = 256, FETCH_BYTES = 16 };
+typedef struct pending_fetch {
+  void *host;
+  size_t bytes;
+} pending_fetch;
+
 /* What to say when a kernel reports an index_fault. */
 typedef struct index_check {
   const char *before, *after; /* the index */
@@ -24,12 +31,14 @@ typedef struct index_check {
 typedef struct cuda_device {
   device base;
   int gpu;
-  const char *model;
   int most_blocks; /* in a launch: enough to keep the GPU full */
   void *blas, *blas_workspace;
   struct blas_product *products;
   bool tf32;
   staging input;
+  char *fetched;
+  pending_fetch fetches[MOST_FETCHES];
+  int fetch_count;
   int64_t scratch_bytes; /* the kernels' part of the workspace */
   void *scratch;
   index_fault *fault;      /* on the device */

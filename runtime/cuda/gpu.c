@@ -33,6 +33,30 @@ int select_gpu(ps_context *context, int local_rank) {
   return gpu;
 }
 
+static void free_on_gpu(void *memory) { cudaFree(memory); }
+
+void *allocate_on_gpu(arena *a, size_t bytes) {
+  void *memory = NULL;
+  cudaError_t error = cudaMalloc(&memory, bytes ? bytes : 1);
+  size_t free_bytes = 0, total_bytes = 0;
+  int number = 0;
+  struct cudaDeviceProp gpu;
+  if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess &&
+      cudaGetDevice(&number) == cudaSuccess && cudaGetDeviceProperties(&gpu, number) == cudaSuccess)
+    fail(a->context, PS_ERROR_MEMORY,
+         "this rank needs %.1f MiB on GPU %d (%s), which has %.1f MiB free of %.1f; use more ranks, smaller "
+         "micro-batches or --memory-limit",
+         (double)bytes / 0x1p20, number, gpu.name, (double)free_bytes / 0x1p20, (double)total_bytes / 0x1p20);
+  need_cuda(a->context, error, "allocate memory");
+  arena_defer(a, free_on_gpu, memory);
+  return memory;
+}
+
+void load_kernel(ps_context *context, const void *function) {
+  struct cudaFuncAttributes unused;
+  need_cuda(context, cudaFuncGetAttributes(&unused, function), "load a kernel");
+}
+
 static const char *problem(cudaError_t error) {
   if (error == cudaSuccess) return NULL;
   const char *missing = what_is_missing(error);
@@ -60,6 +84,14 @@ static const char *create_event(void **event) {
 }
 
 static void destroy_event(void *event) { cudaEventDestroy(event); }
+
+cudaEvent_t create_timing_event(arena *a) {
+  cudaEvent_t event = NULL;
+  need_cuda(a->context, cudaEventCreateWithFlags(&event, cudaEventDefault), "create an event");
+  arena_defer(a, destroy_event, event);
+  return event;
+}
+
 static const char *record(void *event, void *stream) { return problem(cudaEventRecord(event, stream)); }
 static const char *await(void *stream, void *event) { return problem(cudaStreamWaitEvent(stream, event, 0)); }
 

@@ -92,10 +92,7 @@ cuda_launch *add_kernel(op_builder *b, void (*function)(void), grid shape, const
   launch->function = (const void *)function;
   launch->blocks = (unsigned)(shape.blocks < b->device->most_blocks ? shape.blocks : b->device->most_blocks);
   launch->threads = (unsigned)shape.threads;
-  /* This loads the kernel now. CUDA would otherwise do so at its first launch, and may wait for all streams.
-   */
-  struct cudaFuncAttributes unused;
-  need_cuda(b->arena->context, cudaFuncGetAttributes(&unused, launch->function), "load a kernel");
+  load_kernel(b->arena->context, launch->function);
   return launch;
 }
 

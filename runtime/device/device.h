@@ -44,6 +44,10 @@ typedef struct device_table {
   /* `host` may be reused once copy_in returns, and is filled once copy_out returns. */
   void (*copy_in)(device *d, void *buffer, const void *host, size_t bytes);
   void (*copy_out)(device *d, void *host, const void *buffer, size_t bytes);
+  /* May be NULL. As copy_out, for a few bytes, but `host` may be filled as late as the next `synchronize`. */
+  void (*fetch)(device *d, void *host, const void *buffer, size_t bytes);
+  /* NULL where buffers are host memory. Measures the bytes a microsecond that reach another rank's device. */
+  double (*time_link)(device *d);
   /* Waits for all launched work, and fails if any of it did. */
   void (*synchronize)(device *d);
   /* For the threads transport (comm/streams.h); NULL if buffers are host memory. */

@@ -61,20 +61,24 @@ static void give_output(interpreter *it, int index, const void *buffer) {
   hooks->take_output(hooks->user, index, it->step, it->job.micro_batch, it->staging ? it->staging : buffer);
 }
 
-/* They are read at once, since a later op may reuse their buffers. */
-static void read_tallies(interpreter *it, void *const *buffers, int count) {
-  device *d = drained_device(it);
-  it->result = (step_result){.has_loss = true};
-  for (int i = 0; i < count; i++) {
-    double tally[2];
-    d->table->copy_out(d, tally, buffers[i], sizeof tally);
-    if (tally[1] != 0) it->result.loss += tally[0] / tally[1];
-  }
-  if (!isfinite(it->result.loss))
+/* They are copied at once, since a later op may reuse their buffers; but the host does not wait for that. */
+static void fetch_tallies(interpreter *it, void *const *buffers) {
+  device *d = it->options.device;
+  for (int i = 0; i < it->term_count; i++)
+    (d->table->fetch ? d->table->fetch : d->table->copy_out)(d, it->tallies[i], buffers[i],
+                                                             sizeof *it->tallies);
+}
+
+static step_result read_tallies(const interpreter *it) {
+  step_result result = {.has_loss = it->term_count > 0};
+  for (int i = 0; i < it->term_count; i++)
+    if (it->tallies[i][1] != 0) result.loss += it->tallies[i][0] / it->tallies[i][1];
+  if (!isfinite(result.loss))
     fail(it->arena->context, PS_ERROR_RUN,
          "the loss is %s at step %" PRId64
          "; check the data and weights, lower the learning rate, or set clip_norm",
-         isnan(it->result.loss) ? "nan" : "infinite", it->step);
+         isnan(result.loss) ? "nan" : "infinite", it->step);
+  return result;
 }
 
 static bool was_written(interpreter *it, int state) {
@@ -101,7 +105,11 @@ static void run_routine(interpreter *it, routine *r) {
         break;
       case INSTRUCTION_INPUT: fetch_input(it, i->index, call.data[0]); break;
       case INSTRUCTION_OUTPUT: give_output(it, i->index, call.data[0]); break;
-      case INSTRUCTION_REPORT: read_tallies(it, call.data, i->operand_count); break;
+      case INSTRUCTION_REPORT: fetch_tallies(it, call.data); break;
+      case INSTRUCTION_BUCKET:
+        if (it->buckets.items[i->index].job == it->job_index)
+          mesh_start_bucket(it->mesh, i->index, call.data);
+        break;
       case INSTRUCTION_POST: post_message(it, i, call.data); break;
       case INSTRUCTION_AWAIT: await_message(it, i->index, micro_batch); break;
     }
@@ -123,9 +131,10 @@ static void run_job(interpreter *it, int j) {
     group_at(options->group, job_type_name(next.type), it->step, next.type == JOB_OPT ? -1 : next.stage,
              next.micro_batch);
   double start = options->hooks.job_done ? monotonic_seconds() : 0;
+  it->job_index = j;
   it->waited = 0;
   await_due_sends(it, j);
-  if (next.type == JOB_OPT) mesh_finish_sums(it->mesh);
+  if (next.type == JOB_OPT) mesh_finish_buckets(it->mesh);
   int index = plan_program_index(options->plan, next);
   if (index >= 0) run_routine(it, &it->routines[index]);
   if (!options->hooks.job_done) return;
@@ -137,7 +146,8 @@ static void run_job(interpreter *it, int j) {
 step_result interpreter_step(interpreter *it, int64_t step) {
   it->runs++;
   it->step = step;
-  it->result = (step_result){0};
+  /* Another plan, with a stream of its own, may have run since. */
+  if (it->options.group) ps_group_set_stream(it->options.group, it->options.device->stream);
   it->is_running = true;
   int job_count = it->options.rank->jobs.count;
   for (int j = 0; j < job_count; j++) run_job(it, j);
@@ -145,6 +155,7 @@ step_result interpreter_step(interpreter *it, int64_t step) {
   device *d = drained_device(it);
   d->table->synchronize(d);
   it->is_running = false;
+  step_result result = read_tallies(it);
   if (it->options.group) group_at(it->options.group, "the end", step, -1, -1);
-  return it->result;
+  return result;
 }

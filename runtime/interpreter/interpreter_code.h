@@ -12,8 +12,9 @@ typedef enum instruction_kind {
   INSTRUCTION_INPUT,
   INSTRUCTION_OUTPUT,
   INSTRUCTION_REPORT,
-  INSTRUCTION_POST,  /* starts a message, and leaves its task in a pigeonhole */
-  INSTRUCTION_AWAIT, /* finishes the task in a pigeonhole, if it is still there */
+  INSTRUCTION_POST,   /* starts a message, and leaves its task in a pigeonhole */
+  INSTRUCTION_AWAIT,  /* finishes the task in a pigeonhole, if it is still there */
+  INSTRUCTION_BUCKET, /* starts a bucket of sums, in the one job that it belongs to */
 } instruction_kind;
 
 enum { NO_INDEX = -1 };
@@ -25,7 +26,8 @@ typedef struct message {
 
 typedef struct instruction {
   instruction_kind kind;
-  int index; /* of an input, an output, a pigeonhole, or the state that a kernel accumulates in; or NO_INDEX
+  int index; /* of an input, an output, a pigeonhole, a bucket, or the state that a kernel accumulates in; or
+              * NO_INDEX
               */
   int first_operand, operand_count;
   const op *op;
@@ -58,6 +60,7 @@ struct interpreter {
   arena *arena;
   interpreter_options options;
   mesh_member *mesh; /* options.group is its pipeline */
+  gradient_buckets buckets;
   const memory_map *memory;
   char *base;             /* of the device's arena */
   int64_t borrowed_bytes; /* of the lender's tensors, which the arena leaves out */
@@ -75,8 +78,10 @@ struct interpreter {
   int64_t runs, step;
   bool is_running;
   job job;
+  int job_index;
   double waited;
-  step_result result;
+  double (*tallies)[2]; /* a total and a count for each term of the loss */
+  int term_count;
 };
 
 /* Of a slot that does not persist. */

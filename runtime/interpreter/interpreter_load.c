@@ -78,12 +78,14 @@ static instruction *add_instruction(loader *l, instruction_kind kind, const op *
   return added;
 }
 
-static void add_operand(loader *l, instruction *to, int v) {
+static void add_slot(loader *l, instruction *to, slot s) {
   routine *r = l->routine;
   r->slots = arena_grow(l->scratch, r->slots, (size_t)r->operand_count, sizeof *r->slots);
-  r->slots[r->operand_count++] = l->slots[v];
+  r->slots[r->operand_count++] = s;
   to->operand_count++;
 }
+
+static void add_operand(loader *l, instruction *to, int v) { add_slot(l, to, l->slots[v]); }
 
 static instruction *add_whole_op(loader *l, instruction_kind kind, const op *o, int index) {
   instruction *added = add_instruction(l, kind, o, index);
@@ -200,7 +202,12 @@ static void add_op(loader *l, const op *o, int pigeonhole) {
     case OP_RECV: add_message(l, o, pigeonhole); break;
     case OP_TAKE: l->arriving[o->first_result] = name_map_get(&l->kept, shared_name(m, o)); break;
     case OP_OUTPUT: add_outputs(l, o); break;
-    case OP_REPORT: add_whole_op(l, INSTRUCTION_REPORT, o, NO_INDEX); break;
+    case OP_SUM_REPLICAS: break; /* it is in a bucket */
+    case OP_REPORT:
+      l->it->term_count = o->arg_count;
+      l->it->tallies = arena_alloc(l->it->arena, (size_t)o->arg_count, sizeof *l->it->tallies);
+      add_whole_op(l, INSTRUCTION_REPORT, o, NO_INDEX);
+      break;
     case OP_INPUT:
       add_whole_op(l, INSTRUCTION_INPUT, o,
                    list_tensor(l, &l->inputs, shared_name(m, o), o, o->first_result));
@@ -222,12 +229,39 @@ static void await_the_rest(loader *l) {
   for (int v = 0; v < m->value_count; v++) add_await(l, &l->arriving[v]);
 }
 
+static void add_bucket(loader *l, int index) {
+  const gradient_bucket *b = &l->it->buckets.items[index];
+  instruction *added = add_instruction(l, INSTRUCTION_BUCKET, NULL, index);
+  for (int i = 0; i < b->count; i++) {
+    const op *state = value_op(b->body, op_args(b->body, b->sums[i])[0]);
+    const char *name = shared_name(b->body, state);
+    int number = name_map_get(&l->states.indices, name);
+    if (number < 0)
+      fail_at(l->scratch->context, op_location(b->body, state), "%s must be a `state` to be summed", name);
+    add_slot(l, added, l->states.slots[number]);
+  }
+}
+
+/* The first bucket from `index` on that starts in this sub-program; or their count. */
+static int next_bucket(const interpreter *it, int p, int index) {
+  while (index < it->buckets.count &&
+         plan_program_index(it->options.plan, it->options.rank->jobs.items[it->buckets.items[index].job]) !=
+             p)
+    index++;
+  return index;
+}
+
 static void translate_program(loader *l, int p) {
   select_program(l, p);
   l->routine->body = l->m;
   l->arriving = arena_ints(l->scratch, (size_t)l->m->value_count, NO_INDEX);
   l->leaving = arena_ints(l->scratch, (size_t)l->m->value_count, NO_INDEX);
-  for (int i = 0; i < l->m->op_count; i++) add_op(l, &l->m->ops[i], l->pigeonholes[p][i]);
+  const gradient_buckets *buckets = &l->it->buckets;
+  for (int i = 0, b = next_bucket(l->it, p, 0); i < l->m->op_count; i++) {
+    add_op(l, &l->m->ops[i], l->pigeonholes[p][i]);
+    for (; b < buckets->count && buckets->items[b].after_op == i; b = next_bucket(l->it, p, b + 1))
+      add_bucket(l, b);
+  }
   await_the_rest(l);
 }
 
@@ -326,7 +360,7 @@ static void prepare_messages(loader *l) {
   list_due_sends(it);
   if (!group) return;
   ps_group_set_stream(group, it->options.device->stream);
-  group_reserve(group, most_in_flight(l) + mesh_most_in_flight(it->mesh));
+  group_reserve(group, most_in_flight(l) + it->buckets.count + 1, it->buckets.count ? BUCKET_SUMS : 1);
   group_warm_up(group, l->peers);
   arena_defer(it->options.device->arena, abandon_step, it);
 }
@@ -337,6 +371,8 @@ interpreter *interpreter_load(arena *a, const interpreter_options *options) {
   *it = (interpreter){.arena = a, .options = *options, .memory = rank->memory};
   it->mesh = mesh_join(a, &options->plan->layout, options->group);
   it->options.group = mesh_pipeline(it->mesh);
+  it->buckets = find_gradient_buckets(a, options->plan, rank);
+  mesh_prepare_buckets(it->mesh, it->buckets);
   it->routines = arena_alloc(a, (size_t)rank->program_count, sizeof *it->routines);
   arena *scratch = arena_new(a);
   name_map empty = {.arena = scratch};

@@ -1,68 +1,69 @@
 #include "runtime/interpreter/mesh_kernels.h"
 
+#include "ir/base/name_map.h"
 #include "ir/build.h"
 #include "ir/dialect.h"
 
+typedef struct collective {
+  ps_group *group;
+  operation *operations; /* several for a bucket of sums */
+  int count;
+  const char *what;
+  ps_task *task; /* of a bucket that is under way */
+} collective;
+
 struct mesh_member {
   arena *arena;
-  ps_group *pipeline, *lines[GRID_AXES];
+  const ps_layout *layout;
+  ps_group *world, *pipeline;
   int places[GRID_AXES];
-  ps_task **sums; /* under way */
-  int sum_count, most_sums;
+  name_map rehearsed; /* forms of collectives */
+  collective *buckets;
+  int bucket_count;
 };
 
 /* The `count` processes, `stride` apart, among which this one is number `place`. */
-static ps_group *join_line(arena *a, ps_group *world, int count, int stride, int place) {
-  if (count == ps_group_size(world)) return world;
-  int *members = arena_ints(a, (size_t)count, 0);
-  for (int i = 0; i < count; i++) members[i] = ps_group_rank(world) + (i - place) * stride;
-  return group_subgroup(world, members, count);
+static ps_group *join_line(const mesh_member *member, int count, int stride, int place, traffic use) {
+  arena *scratch = arena_new(member->arena);
+  int *members = arena_ints(scratch, (size_t)count, 0);
+  for (int i = 0; i < count; i++) members[i] = ps_group_rank(member->world) + (i - place) * stride;
+  ps_group *line = group_for_traffic(member->world, members, count, use);
+  arena_free(scratch);
+  return line;
 }
+
+static int stride_of(const ps_layout *layout, grid_axis axis) { return axis == AXIS_DP ? layout->tp : 1; }
 
 mesh_member *mesh_join(arena *a, const ps_layout *layout, ps_group *world) {
   mesh_member *member = arena_alloc(a, 1, sizeof *member);
-  *member = (mesh_member){.arena = a, .pipeline = world};
-  int grid = layout_grid_size(layout);
-  if (grid == 1) return member;
-  int rank = ps_group_rank(world), strides[GRID_AXES] = {[AXIS_DP] = layout->tp, [AXIS_TP] = 1};
-  member->pipeline = join_line(a, world, layout->pp, grid, rank / grid);
-  for (grid_axis axis = 0; axis < GRID_AXES; axis++) {
-    int count = layout_line(layout, axis).ranks;
-    member->places[axis] = rank / strides[axis] % count;
-    member->lines[axis] = join_line(a, world, count, strides[axis], member->places[axis]);
-  }
+  *member =
+      (mesh_member){.arena = a, .layout = layout, .world = world, .pipeline = world, .rehearsed.arena = a};
+  if (!world) return member;
+  int grid = layout_grid_size(layout), rank = ps_group_rank(world), positions = ps_group_size(world) / grid;
+  if (positions > 1) member->pipeline = join_line(member, positions, grid, rank / grid, TRAFFIC_PIPELINE);
+  for (grid_axis axis = 0; axis < GRID_AXES; axis++)
+    member->places[axis] = rank / stride_of(layout, axis) % layout_line(layout, axis).ranks;
   return member;
 }
 
 ps_group *mesh_pipeline(const mesh_member *member) { return member->pipeline; }
 
-typedef struct collective {
-  mesh_member *member;
-  ps_group *group;
-  operation operation; /* without its buffers */
-  int64_t own_offset;  /* of the part that a reduce-scatter in place writes */
-  bool overlaps;       /* it works in place, beside the jobs before opt */
-  const char *what;
-} collective;
+/* A line's members prepare the same ops in the same order, so they all come here together. */
+static ps_group *group_of(const mesh_member *member, const module *m, const op *o, traffic use) {
+  if (!member->world)
+    fail_at(member->arena->context, op_location(m, o), "%s needs a process group, and this run has none",
+            o->name);
+  grid_line line = op_line(o);
+  return join_line(member, line.ranks, stride_of(member->layout, line.axis), member->places[line.axis], use);
+}
 
 static bool run_collective(const void *settings, const kernel_call *call) {
   const collective *c = settings;
-  operation posted = c->operation;
+  operation posted = *c->operations;
   posted.input = call->data[0];
-  posted.output = c->overlaps ? (char *)call->data[0] + c->own_offset : call->data[1];
-  ps_task *task = group_post(c->group, &posted, 1, c->what);
-  if (c->overlaps)
-    c->member->sums[c->member->sum_count++] = task;
-  else
-    task_finish(task);
+  posted.output = call->data[1];
+  task_finish(group_post(c->group, &posted, 1, c->what));
   return true;
-}
-
-int mesh_most_in_flight(const mesh_member *member) { return member->most_sums + 1; }
-
-void mesh_finish_sums(mesh_member *member) {
-  for (int i = 0; i < member->sum_count; i++) task_finish(member->sums[i]);
-  member->sum_count = 0;
 }
 
 static operation_kind operation_of(const op *o) {
@@ -72,23 +73,60 @@ static operation_kind operation_of(const op *o) {
                                                                : OPERATION_ALL_REDUCE;
 }
 
+/* Without its buffers. */
+static operation describe_collective(const module *m, const op *o) {
+  const type *x = arg_type(m, o, 0);
+  operation described = {.kind = operation_of(o), .dtype = x->dtype, .count = type_count(x)};
+  if (described.kind == OPERATION_REDUCE_SCATTER || described.kind == OPERATION_ALL_TO_ALL)
+    described.count /= op_line(o).ranks;
+  return described;
+}
+
+static const char *describe_operand(arena *a, const module *m, const op *o) {
+  const value *x = &m->values[op_args(m, o)[0]];
+  return arena_format(a, "%%%s (%s)", x->name, describe_type(a, x->type));
+}
+
 static kernel prepare_collective(mesh_member *member, const module *m, const op *o) {
   arena *a = member->arena;
-  const value *x = &m->values[op_args(m, o)[0]];
-  grid_line line = op_line(o);
-  collective c = {member,
-                  member->lines[line.axis],
-                  {.kind = operation_of(o), .dtype = x->type->dtype, .count = type_count(x->type)},
-                  op_bool(o, "scatter") ? type_bytes(x->type) / line.ranks * member->places[line.axis] : 0,
-                  o->kind == OP_SUM_REPLICAS,
-                  arena_format(a, "%%%s (%s)", x->name, describe_type(a, x->type))};
-  if (c.operation.kind == OPERATION_REDUCE_SCATTER || c.operation.kind == OPERATION_ALL_TO_ALL)
-    c.operation.count /= line.ranks;
-  if (!c.group)
-    fail_at(a->context, op_location(m, o), "%s needs a process group, and this run has none", o->name);
-  if (c.overlaps)
-    member->sums = arena_grow(a, member->sums, (size_t)member->most_sums++, sizeof *member->sums);
+  operation own = describe_collective(m, o);
+  collective c = {group_of(member, m, o, TRAFFIC_IN_LINE), arena_copy(a, &own, 1, sizeof own), 1,
+                  describe_operand(a, m, o), NULL};
+  const char *form =
+      arena_format(a, "%d %d %d %lld", op_line(o).axis, own.kind, own.dtype, (long long)own.count);
+  int known = (int)member->rehearsed.count;
+  if (name_map_add(&member->rehearsed, form, known) == known) group_rehearse(c.group, &own, 1, c.what);
   return (kernel){run_collective, arena_copy(a, &c, 1, sizeof c)};
+}
+
+void mesh_prepare_buckets(mesh_member *member, gradient_buckets buckets) {
+  arena *a = member->arena;
+  member->buckets = arena_alloc(a, (size_t)buckets.count, sizeof *member->buckets);
+  for (; member->bucket_count < buckets.count; member->bucket_count++) {
+    const gradient_bucket *b = &buckets.items[member->bucket_count];
+    collective *c = &member->buckets[member->bucket_count];
+    *c = (collective){group_of(member, b->body, b->sums[0], TRAFFIC_GRADIENTS),
+                      arena_alloc(a, (size_t)b->count, sizeof *c->operations), b->count,
+                      describe_operand(a, b->body, b->sums[0]), NULL};
+    if (b->count > 1) c->what = arena_format(a, "%s and %d more", c->what, b->count - 1);
+    for (int i = 0; i < b->count; i++) c->operations[i] = describe_collective(b->body, b->sums[i]);
+    group_rehearse(c->group, c->operations, c->count, c->what);
+  }
+}
+
+void mesh_start_bucket(mesh_member *member, int index, void *const *gradients) {
+  collective *c = &member->buckets[index];
+  for (int i = 0; i < c->count; i++) {
+    operation *o = &c->operations[i];
+    int64_t place = o->kind == OPERATION_REDUCE_SCATTER ? member->places[AXIS_DP] : 0;
+    o->input = gradients[i];
+    o->output = (char *)gradients[i] + place * o->count * dtype_size(o->dtype);
+  }
+  c->task = group_post(c->group, c->operations, c->count, c->what);
+}
+
+void mesh_finish_buckets(mesh_member *member) {
+  for (int i = 0; i < member->bucket_count; i++) task_finish(member->buckets[i].task);
 }
 
 /* Both buffers of a local op, seen as matrices of this many rows. */

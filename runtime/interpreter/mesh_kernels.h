@@ -4,7 +4,7 @@
 #define RUNTIME_INTERPRETER_MESH_KERNELS_H
 
 #include "ir/mesh_ops.h"
-#include "ir/plan/plan.h"
+#include "ir/plan/gradient_buckets.h"
 #include "runtime/comm/group.h"
 #include "runtime/device/device.h"
 
@@ -17,9 +17,12 @@ ps_group *mesh_pipeline(const mesh_member *member);
 
 /* Unlike a device's own kernel, it fails through the rank's context when a peer does. */
 kernel mesh_prepare(mesh_member *member, device *d, const module *m, const op *o);
-/* Of the kernels prepared so far. */
-int mesh_most_in_flight(const mesh_member *member);
-/* Makes later work follow the sums that reduce_grad jobs have started. */
-void mesh_finish_sums(mesh_member *member);
+
+/* The sums over the replicas are no kernels: they work in place, beside the jobs before opt. */
+void mesh_prepare_buckets(mesh_member *member, gradient_buckets buckets);
+/* `gradients` has the buffer of each of its sums. */
+void mesh_start_bucket(mesh_member *member, int index, void *const *gradients);
+/* Makes later work follow them all. */
+void mesh_finish_buckets(mesh_member *member);
 
 #endif

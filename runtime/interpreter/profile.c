@@ -116,9 +116,11 @@ static void add_means(profiler *all, const rank_profile *p, int steps) {
   }
 }
 
-/* A copy onto the device stands in for a transfer: between threads, that is what one is. */
+/* In host memory, a transfer between threads is a copy. */
 static link_costs time_link(const rank_profile *p, char *buffer) {
   enum { ROUNDS = 16 };
+  if (p->device->table->time_link)
+    return (link_costs){estimate_link().latency, p->device->table->time_link(p->device)};
   double start = microseconds();
   for (int i = 0; i < ROUNDS; i++) p->device->table->copy_in(p->device, buffer, p->floats, FILL_BYTES);
   p->device->table->synchronize(p->device);

@@ -247,10 +247,13 @@ static void find_place(ps_context *context, meeting *m) {
                     "OMPI_COMM_WORLD_LOCAL_SIZE"},
                    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
                    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"}};
-  for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
+  const size_t count = sizeof launchers / sizeof *launchers;
+  for (size_t i = 0; i < count; i++) {
     if (!getenv(launchers[i].rank) || !getenv(launchers[i].size)) continue;
     m->size = variable(context, launchers[i].size, 1, MAX_WORLD_SIZE, 1);
     m->rank = variable(context, launchers[i].rank, 0, m->size - 1, 0);
+    /* `srun --mpi=pmi2` sets PMI's rank, but only Slurm's local rank. */
+    while (i + 1 < count && !getenv(launchers[i].local_rank)) i++;
     m->local_rank = variable(context, launchers[i].local_rank, 0, MAX_WORLD_SIZE, 0);
     m->local_size = variable(context, launchers[i].local_size, 1, MAX_WORLD_SIZE, m->local_rank + 1);
     return;

@@ -37,6 +37,15 @@ typedef struct operation {
   const int64_t *input_counts, *output_counts; /* of an uneven all-to-all; else NULL */
 } operation;
 
+/* What a communicator is for, which decides the stream that its operations go on. */
+typedef enum traffic {
+  TRAFFIC_ANY,      /* on the rank's stream for messages */
+  TRAFFIC_PIPELINE, /* likewise; its receives wait long, beside computing, so they get little of the device */
+  TRAFFIC_IN_LINE,  /* collectives whose results are needed at once: on the compute stream */
+  TRAFFIC_GRADIENTS, /* sums that run beside computing, on a stream of their own */
+  TRAFFIC_KINDS
+} traffic;
+
 typedef enum request_state { REQUEST_PENDING, REQUEST_DONE, REQUEST_FAILED } request_state;
 
 /* What a transport may ask of the launch while it opens and connects. */
@@ -72,12 +81,16 @@ typedef struct transport_table {
   transport *(*open)(arena *a, const transport_host *host);
   /* Called by each of `members`, which are ranks of the world; this one is members[rank]. `key` is the same
    * for all of them, and no other communicator has it. The world's is connected first. */
-  communicator *(*connect)(transport *t, const char *key, const int *members, int size, int rank);
+  communicator *(*connect)(transport *t, const char *key, const int *members, int size, int rank,
+                           traffic use);
   /* May be NULL. Sets up both directions with `peer`, which makes the matching call. */
   void (*warm_up)(communicator *c, int peer);
+  /* May be NULL. Sets up what these collectives will need, without touching their buffers, and blocks until
+   * that is done. All members make the matching call. */
+  void (*rehearse)(communicator *c, const operation *operations, int count);
   /* A request, with its events, which is posted again and again: each time after `wait` gave REQUEST_DONE. */
   request *(*new_request)(transport *t);
-  /* Starts one collective, or sends and receives that advance together, on the communication stream, after
+  /* Starts one collective, several reductions, or sends and receives that advance together, after
    * the work now on the compute `stream`. It does not wait for peers. `operations` lasts until it is done. */
   void (*post)(communicator *c, request *r, const operation *operations, int count, void *stream);
   /* Blocks the host until the request is done, or for about `seconds`, which may be 0. */

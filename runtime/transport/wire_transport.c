@@ -1,5 +1,6 @@
 /* A transport over a wire. Sends and receives start on the caller's thread. Collectives take several rounds,
- * so they run, in the order posted, on a thread of their own that starts with the first of them. */
+ * so they run, in the order posted, on a thread that starts with the first of them. Gradient sums have a
+ * second thread, so that nothing queues behind them. */
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ typedef struct wire_communicator {
   communicator base;
   collective_group group;
   int first_channel;
+  struct collective_queue *queue;
 } wire_communicator;
 
 typedef struct wire_request {
@@ -22,11 +24,20 @@ typedef struct wire_request {
   int capacity, count, finished;
 
   const operation *collective; /* or NULL */
+  int collective_count;
   const wire_communicator *communicator;
   struct wire_request *next;
   request_state state; /* of the collective; under the lock */
   const transfer *failed;
 } wire_request;
+
+typedef struct collective_queue {
+  struct wire_transport *owner;
+  collective_workspace *workspace; /* NULL until the thread runs */
+  pthread_t thread;
+  wire_request *first, **end; /* the first stays queued while it runs */
+  bool closing;
+} collective_queue;
 
 typedef struct wire_transport {
   transport base;
@@ -35,12 +46,9 @@ typedef struct wire_transport {
   wire *wire;
   int led; /* how many communicators have had this rank as their first */
 
-  collective_workspace *workspace; /* NULL until the thread runs */
-  pthread_t thread;
-  pthread_mutex_t lock;
+  pthread_mutex_t lock; /* of both queues */
   pthread_cond_t changed;
-  wire_request *first, **end; /* the first stays queued while it runs */
-  bool closing;
+  collective_queue usual, gradients;
 } wire_transport;
 
 static request_state wait_for_transfers(wire *w, wire_request *r, double seconds) {
@@ -60,14 +68,16 @@ static request_state wait_for_transfers(wire *w, wire_request *r, double seconds
 
 static void run_collective(wire_transport *t, wire_request *r) {
   while (wait_for_transfers(t->wire, r, WAIT_SLICE) == REQUEST_PENDING) continue;
-  if (!r->failed) r->failed = collective_run(t->workspace, &r->communicator->group, r->collective);
+  for (int i = 0; i < r->collective_count && !r->failed; i++)
+    r->failed = collective_run(r->communicator->queue->workspace, &r->communicator->group, &r->collective[i]);
 }
 
 static void *run_collectives(void *argument) {
-  wire_transport *t = argument;
+  collective_queue *q = argument;
+  wire_transport *t = q->owner;
   pthread_mutex_lock(&t->lock);
-  while (t->first || !t->closing) {
-    wire_request *r = t->first;
+  while (q->first || !q->closing) {
+    wire_request *r = q->first;
     if (!r) {
       pthread_cond_wait(&t->changed, &t->lock);
       continue;
@@ -76,8 +86,8 @@ static void *run_collectives(void *argument) {
     run_collective(t, r);
     pthread_mutex_lock(&t->lock);
     r->state = r->failed ? REQUEST_FAILED : REQUEST_DONE;
-    t->first = r->next;
-    if (!t->first) t->end = &t->first;
+    q->first = r->next;
+    if (!q->first) q->end = &q->first;
     pthread_cond_broadcast(&t->changed);
   }
   pthread_mutex_unlock(&t->lock);
@@ -85,24 +95,25 @@ static void *run_collectives(void *argument) {
 }
 
 static void stop_thread(void *argument) {
-  wire_transport *t = argument;
+  collective_queue *q = argument;
+  wire_transport *t = q->owner;
   pthread_mutex_lock(&t->lock);
-  t->closing = true;
+  q->closing = true;
   pthread_cond_broadcast(&t->changed);
   pthread_mutex_unlock(&t->lock);
-  pthread_join(t->thread, NULL);
+  pthread_join(q->thread, NULL);
 }
 
-static void start_thread(wire_transport *t) {
+static void start_thread(wire_transport *t, collective_queue *q) {
   collective_workspace *workspace = collective_workspace_new(t->arena, t->wire, t->host->size);
-  int error = pthread_create(&t->thread, NULL, run_collectives, t);
+  int error = pthread_create(&q->thread, NULL, run_collectives, q);
   if (error) fail(t->arena->context, PS_ERROR_RUN, "cannot start a thread: %s", strerror(error));
-  arena_defer(t->arena, stop_thread, t);
-  t->workspace = workspace;
+  arena_defer(t->arena, stop_thread, q);
+  q->workspace = workspace;
 }
 
-static communicator *connect_members(transport *base, const char *key, const int *members, int size,
-                                     int rank) {
+static communicator *connect_members(transport *base, const char *key, const int *members, int size, int rank,
+                                     traffic use) {
   wire_transport *t = (wire_transport *)base;
   /* Unique without agreement, since no two ranks number alike. The world, which is first, has 0. */
   int64_t number = rank == 0 ? (int64_t)t->led++ * t->host->size + t->host->rank : 0;
@@ -111,6 +122,7 @@ static communicator *connect_members(transport *base, const char *key, const int
     fail(t->arena->context, PS_ERROR_RUN, "this transport has no room for another group");
   wire_communicator *c = arena_alloc(t->arena, 1, sizeof *c);
   c->base = (communicator){base, rank, size};
+  c->queue = use == TRAFFIC_GRADIENTS ? &t->gradients : &t->usual;
   c->first_channel = (int)number * CHANNELS_EACH;
   c->group = (collective_group){arena_copy(t->arena, members, (size_t)size, sizeof *members), rank, size,
                                 c->first_channel + COLLECTIVE_CHANNEL};
@@ -153,15 +165,16 @@ static void start_messages(wire_transport *t, wire_request *r, const operation *
 }
 
 static void queue_collective(wire_transport *t, wire_request *r, void *stream) {
-  if (!t->workspace) start_thread(t);
+  collective_queue *q = r->communicator->queue;
+  if (!q->workspace) start_thread(t, q);
   int self = r->communicator->base.rank;
   const operation gate[] = {{.kind = OPERATION_SEND, .peer = self}, {.kind = OPERATION_RECV, .peer = self}};
   start_messages(t, r, gate, t->wire->has_device_buffers ? 2 : 0, GATE_CHANNEL, stream);
   pthread_mutex_lock(&t->lock);
   r->state = REQUEST_PENDING;
   r->next = NULL;
-  *t->end = r;
-  t->end = &r->next;
+  *q->end = r;
+  q->end = &r->next;
   pthread_cond_broadcast(&t->changed);
   pthread_mutex_unlock(&t->lock);
 }
@@ -172,6 +185,7 @@ static void post(communicator *c, request *base, const operation *operations, in
   bool is_collective = operations->kind != OPERATION_SEND && operations->kind != OPERATION_RECV;
   r->communicator = (wire_communicator *)c;
   r->collective = is_collective ? operations : NULL;
+  r->collective_count = count;
   r->finished = 0;
   r->failed = NULL;
   if (is_collective)
@@ -225,7 +239,7 @@ static void abort_transport(transport *base) {
   wire_transport *t = (wire_transport *)base;
   t->wire->table->abort(t->wire);
   pthread_mutex_lock(&t->lock);
-  while (t->first) pthread_cond_wait(&t->changed, &t->lock);
+  while (t->usual.first || t->gradients.first) pthread_cond_wait(&t->changed, &t->lock);
   pthread_mutex_unlock(&t->lock);
 }
 
@@ -240,7 +254,8 @@ transport *wire_transport_open(arena *a, const transport_host *host, wire *w) {
   wire_transport *t = arena_alloc(a, 1, sizeof *t);
   *t = (wire_transport){
       .base.table = &table, .arena = a, .host = host, .wire = w, .lock = PTHREAD_MUTEX_INITIALIZER};
-  t->end = &t->first;
+  t->usual = (collective_queue){.owner = t, .end = &t->usual.first};
+  t->gradients = (collective_queue){.owner = t, .end = &t->gradients.first};
   condition_init(&t->changed);
   return &t->base;
 }

@@ -15,8 +15,9 @@ typedef struct command {
 } command;
 
 static transport *open_none(arena *a, const transport_host *host);
-static communicator *connect_none(transport *t, const char *key, const int *members, int size, int rank) {
-  (void)t, (void)key, (void)members, (void)size, (void)rank;
+static communicator *connect_none(transport *t, const char *key, const int *members, int size, int rank,
+                                  traffic use) {
+  (void)t, (void)use, (void)key, (void)members, (void)size, (void)rank;
   static communicator nothing;
   return &nothing;
 }

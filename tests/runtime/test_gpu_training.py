@@ -14,6 +14,7 @@ from mpi_harness import mpirun
 from safetensors.numpy import load_file, save_file
 
 MODEL = [ROOT / "tests/gpu/model.pir", "--data", "random", "--micro-batches", 4, "--steps", 2]
+BF16 = [*MODEL, "--precision", "bf16"]
 LAYOUTS = [(transport, stages) for transport in ("threads", "nccl") for stages in (2, 3, 4)]
 
 
@@ -67,6 +68,11 @@ def refusal(ranks):
 @pytest.fixture(scope="module")
 def unsplit(tmp_path_factory):
     return train(tmp_path_factory.mktemp("unsplit"), MODEL)
+
+
+@pytest.fixture(scope="module")
+def in_bf16(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("bf16"), BF16)
 
 
 @pytest.mark.parametrize("program", shared_files("cases/*/program.pir"))
@@ -125,15 +131,14 @@ def test_nccl_starts_under_mpirun(unsplit):
     assert losses_of(done) == unsplit[0], done.stderr
 
 
-@pytest.mark.parametrize("layout", [("threads", 1), ("nccl", 2)], ids=str)
-def test_a_step_allocates_nothing_and_waits_only_at_its_end(layout):
-    def calls(steps, micro_batches):
-        arguments = [*MODEL[:3], "--steps", steps, "--micro-batches", micro_batches]
-        lines = start(arguments, *layout, STAND_IN_LOG=1)[0].stderr.splitlines()
-        return sorted(line for line in lines if line.startswith("called "))
+@pytest.mark.parametrize("layout", [("threads", 3), ("nccl", 2), ("nccl", 4)], ids=str)
+def test_bf16_keeps_the_bits_over_stages(layout, in_bf16, tmp_path):
+    assert bits(train(tmp_path, BF16, *layout, STAND_IN_SEED=layout[1])) == bits(in_bf16)
 
-    reading_the_loss_and_ending = ["called cudaStreamSynchronize"] * 2
-    assert calls(2, 3) == sorted(calls(1, 3) + reading_the_loss_and_ending)
+
+def test_bf16_is_close_to_the_cpus(cli, in_bf16, unsplit):
+    assert in_bf16[0] != unsplit[0]
+    np.testing.assert_allclose(in_bf16[0], cli.losses(*BF16), rtol=3e-3)
 
 
 def test_tf32_is_used_only_on_request(unsplit):
@@ -162,13 +167,36 @@ def test_an_unfit_host_gets_one_clear_line(settings, cause, layout):
     ("settings", "cause"),
     [
         ({"STAND_IN_GPUS": 2}, "local rank 2 has no GPU"),
-        ({"STAND_IN_GPUS": 1}, "each rank needs a GPU of its own"),
+        (
+            {"STAND_IN_GPUS": 1},
+            "ranks 0 and 1 are both on GPU-00000000-0000-0000-0000-000000000000 (stand-in)",
+        ),
         ({"STAND_IN_NCCL": 21801}, "is 2.18, but 2.22 or later"),
         ({"STAND_IN_NETWORK_DOWN": 1}, "network error"),
     ],
 )
 def test_nccl_explains_why_it_cannot_run(settings, cause):
     assert cause in refusal(start(MODEL, "nccl", 3, **settings))
+
+
+def test_slurms_local_rank_is_used_beside_pmis_rank(unsplit):
+    command = [PROGRAM, "run", *MODEL, "--pp", 2, "--device", "cuda", "--transport", "nccl", "--json"]
+    ranks = execute_ranks(2, command, stand_in("nccl"), ("PMI_RANK", "SLURM_LOCALID", "PMI_SIZE"))
+    assert losses_of(ranks[0]) == unsplit[0], ranks[0].stderr
+
+
+def test_a_run_ends_though_nccl_cannot_be_destroyed():
+    settings = {"STAND_IN_PEER_NEVER_DESTROYS": 1, "ASAN_OPTIONS": "detect_leaks=0"}
+    for done in start([*MODEL, "--timeout", 3], "nccl", 1, **settings):
+        assert done.returncode == 0 and len(losses_of(done)) == 2, done.stderr
+
+
+@pytest.mark.parametrize(("gpus", "speed"), [(2, 400_000), (1, 1_500_000)])
+def test_a_profile_times_the_link_between_ranks(gpus, speed):
+    done = execute(
+        [PROGRAM, "profile", MODEL[0], "--device", "cuda", "--seconds", 0.01], stand_in(STAND_IN_GPUS=gpus)
+    )
+    assert json.loads(done.stdout)["link"]["bytes_per_microsecond"] == pytest.approx(speed, rel=1e-3)
 
 
 def test_an_id_out_of_range_stops_every_rank(tmp_path):

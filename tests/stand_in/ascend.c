@@ -171,6 +171,10 @@ static void add_message(exchange *x, bool sends, const void *buffer, uint64_t co
 
 int HcclBatchSendRecv(hccl_transfer *transfers, uint32_t count, void *comm, void *s) {
   if (count == 0) return BAD_PARAMETER;
+  for (uint32_t i = 0; i < count; i++)
+    for (uint32_t k = 0; k < i; k++)
+      if (transfers[i].direction == transfers[k].direction && transfers[i].peer == transfers[k].peer)
+        violation("a batch has two transfers of one direction with rank %u", transfers[i].peer);
   exchange *x = exchange_new(comm);
   for (const hccl_transfer *t = transfers; t < transfers + count; t++)
     add_message(x, t->direction == HCCL_SEND, t->buffer, t->count, t->type, (int)t->peer);

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/type.h"
+#include "runtime/ccl/sum_in_order.h"
 #include "runtime/cuda/kernels/training.h"
 #include "tests/stand_in/fibres.h"
 #include "tests/stand_in/memory.h"
@@ -17,10 +19,10 @@ enum { MAX_KERNELS = 256, MAX_SETTINGS = 4096 - sizeof(kernel_buffers) };
 
 static _Thread_local int current_gpu;
 
-/* With $STAND_IN_LOG, the calls that a step should hardly make are listed on standard error. */
-static void log_call(const char *name) {
-  if (stand_in_setting("STAND_IN_LOG", 0)) fprintf(stderr, "called %s\n", name);
-}
+/* Timing events read a made-up clock, which only a launch or a copy moves: each link has its own speed. */
+enum { WITHIN_A_GPU = 1500000, BETWEEN_GPUS = 400000, THROUGH_THE_HOST = 25000 }; /* bytes a microsecond */
+static _Thread_local double microseconds;
+static atomic_bool has_peer_access;
 
 const char *cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the stand-in";
@@ -50,9 +52,10 @@ cudaError_t cudaGetDevice(int *gpu) {
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int gpu) {
-  (void)gpu;
-  *properties = (struct cudaDeviceProp){
-      .name = "stand-in", .major = (int)stand_in_setting("STAND_IN_CAPABILITY", 9), .multiProcessorCount = 1};
+  *properties = (struct cudaDeviceProp){.name = "stand-in",
+                                        .uuid = {{(char)gpu}},
+                                        .major = (int)stand_in_setting("STAND_IN_CAPABILITY", 9),
+                                        .multiProcessorCount = 1};
   return cudaSuccess;
 }
 
@@ -62,12 +65,12 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
 }
 
 cudaError_t cudaMalloc(void **address, size_t bytes) {
-  log_call(__func__);
+  log_call("%s", __func__);
   return (*address = memory_allocate(MEMORY_DEVICE, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
-  log_call(__func__);
+  log_call("%s", __func__);
   if (flags != cudaHostAllocDefault) violation("cudaHostAlloc: flags are not modelled");
   return (*address = memory_allocate(MEMORY_PINNED, bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -85,8 +88,27 @@ cudaError_t cudaFreeHost(void *address) {
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t s) {
   if (kind != cudaMemcpyDefault) violation("cudaMemcpyAsync: only cudaMemcpyDefault is modelled");
+  if (memory_kind_of(to) == MEMORY_PAGEABLE) log_call("a copy that blocks");
   memory_copy(stream_of(s), to, from, bytes);
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *is_possible, int from, int to) {
+  *is_possible = from != to;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
+  if (peer == current_gpu || flags) return cudaErrorInvalidValue;
+  return atomic_exchange(&has_peer_access, true) ? cudaErrorPeerAccessAlreadyEnabled : cudaSuccess;
+}
+
+cudaError_t cudaMemcpyPeerAsync(void *to, int to_gpu, const void *from, int from_gpu, size_t bytes,
+                                cudaStream_t s) {
+  microseconds += (double)bytes / (to_gpu == from_gpu ? WITHIN_A_GPU
+                                   : has_peer_access  ? BETWEEN_GPUS
+                                                      : THROUGH_THE_HOST);
+  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, s);
 }
 
 cudaError_t cudaMemsetAsync(void *address, int byte, size_t bytes, cudaStream_t s) {
@@ -107,19 +129,21 @@ cudaError_t cudaStreamDestroy(cudaStream_t s) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t s) {
-  log_call(__func__);
+  log_call("%s", __func__);
   mark_wait(stream_end(stream_of(s)));
   return cudaSuccess;
 }
 
 struct CUevent_st {
   mark recorded;
+  bool is_timed;
+  double microseconds;
 };
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-  log_call(__func__);
-  (void)flags;
+  log_call("%s", __func__);
   *event = zeroed(sizeof **event);
+  (*event)->is_timed = !(flags & cudaEventDisableTiming);
   return cudaSuccess;
 }
 
@@ -129,6 +153,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t s) {
+  event->microseconds = microseconds;
   event->recorded = s ? stream_end(stream_of(s)) : (mark){0}; /* the default stream is always empty here */
   return cudaSuccess;
 }
@@ -137,8 +162,14 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return mark_reached(event->recorded) ? cudaSuccess : cudaErrorNotReady;
 }
 
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->is_timed || !end->is_timed) return cudaErrorInvalidResourceHandle;
+  *milliseconds = (float)((end->microseconds - start->microseconds) / 1e3);
+  return mark_reached(start->recorded) && mark_reached(end->recorded) ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  log_call(__func__);
+  log_call("%s", __func__);
   if (!is_dropped("cudaEventSynchronize")) mark_wait(event->recorded);
   return cudaSuccess;
 }
@@ -194,8 +225,14 @@ static void translate(launched *l) {
   for (int i = 0; i < MAX_BUFFERS; i++)
     if (l->buffers.data[i]) l->buffers.data[i] = device_bytes(l->buffers.data[i], 0, name);
   l->buffers.workspace = device_bytes(l->buffers.workspace, 0, name);
-  l->buffers.fault = device_bytes(l->buffers.fault, sizeof *l->buffers.fault, name);
+  if (l->buffers.fault) l->buffers.fault = device_bytes(l->buffers.fault, sizeof *l->buffers.fault, name);
   if (l->buffers.table) l->buffers.table = device_bytes(l->buffers.table, 0, name);
+  sum_in_order_settings *sums = strcmp(name, "sum_in_order_kernel") == 0 ? (void *)l->settings : NULL;
+  for (int i = 0; sums && i < sums->piece_count; i++) {
+    summed_piece *p = &sums->pieces[i];
+    p->own = device_bytes(p->own, (size_t)p->count * dtype_size(p->element), name);
+    p->result = device_bytes(p->result, (size_t)p->count * dtype_size(p->element), name);
+  }
   adamw_settings *updates = strcmp(name, "adamw_kernel") == 0 ? (void *)l->settings : NULL;
   for (int64_t i = 0; updates && i < updates->tensor_count; i++) {
     adamw_tensor *t = &updates->tensors[i];
@@ -220,6 +257,8 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
   memcpy(&l->buffers, arguments[0], sizeof l->buffers);
   memcpy(l->settings, arguments[1], k->settings_size);
   translate(l);
+  log_call("%s on stream %d", k->name, stream_number(stream_of(s)));
+  microseconds++;
   stream_add(stream_of(s), &l->base);
   return cudaSuccess;
 }

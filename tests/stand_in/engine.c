@@ -18,7 +18,7 @@ struct stream {
   _Atomic uint64_t done;
   uint64_t awaited;              /* the earliest position that a sleeping thread waits for; or 0 */
   _Atomic uint64_t dropped_from; /* the first position that an abort took away; or 0 */
-  int priority;
+  int priority, number;
   bool destroyed, stuck;
   stream *next;
 };
@@ -53,6 +53,16 @@ long stand_in_setting(const char *name, long fallback) {
 bool is_dropped(const char *call) {
   const char *dropped = getenv("STAND_IN_DROP");
   return dropped && strcmp(dropped, call) == 0;
+}
+
+void log_call(const char *format, ...) {
+  if (!stand_in_setting("STAND_IN_LOG", 0)) return;
+  char line[200];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "called %s\n", line);
 }
 
 void nap(long microseconds) { nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL); }
@@ -141,12 +151,14 @@ stream *stream_new(void) {
   pthread_t thread;
   if (!streams && (pthread_create(&thread, NULL, run_streams, NULL) != 0 || pthread_detach(thread) != 0))
     violation("cannot start a thread");
+  s->number = streams ? streams->number + 1 : 0;
   s->next = streams;
   streams = s;
   pthread_mutex_unlock(&lock);
   return s;
 }
 
+int stream_number(const stream *s) { return s->number; }
 void stream_destroy(stream *s) { s->destroyed = true; }
 
 stream *stream_of(void *handle) {

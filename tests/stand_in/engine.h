@@ -18,6 +18,8 @@ long stand_in_setting(const char *name, long fallback);
 /* Whether this is the call that $STAND_IN_DROP names, which then does nothing: as if its caller had left it
  * out. */
 bool is_dropped(const char *call);
+/* With $STAND_IN_LOG, lists a call on standard error. */
+void log_call(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void nap(long microseconds);
 
 typedef enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE } progress;
@@ -38,6 +40,7 @@ typedef struct mark {
 } mark;
 
 stream *stream_new(void);
+int stream_number(const stream *s);
 void stream_destroy(stream *s);
 /* Refuses the default stream, and one that has been destroyed. */
 stream *stream_of(void *handle);

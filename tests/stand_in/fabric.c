@@ -93,14 +93,19 @@ typedef struct transfer {
   label label;
 } transfer;
 
+/* It gathers each rank's part, and writes its output last, so that it can work in place. */
+typedef struct collective {
+  operation operation;
+  char *parts, *output;
+  struct collective *next;
+} collective;
+
 struct exchange {
   work base;
   member *member;
   transfer *transfers;
   int count;
-  /* A collective gathers each rank's part here, and writes its output last, so that it can work in place. */
-  operation collective;
-  char *parts, *output;
+  struct collective *collectives, **end;
 };
 
 static atomic_int waiting_receives;
@@ -111,7 +116,7 @@ void require_no_waiting_receive(const char *doing) {
 
 /* The byte that connects two ranks does not count: both ends send it at once. */
 static bool awaits_a_message(const exchange *x) {
-  for (const transfer *t = x->transfers; !x->parts && t < x->transfers + x->count; t++)
+  for (const transfer *t = x->transfers; !x->collectives && t < x->transfers + x->count; t++)
     if (t->receives && t->label.bytes > 1) return true;
   return false;
 }
@@ -119,6 +124,7 @@ static bool awaits_a_message(const exchange *x) {
 exchange *exchange_new(member *m) {
   exchange *x = zeroed(sizeof *x);
   x->member = m;
+  x->end = &x->collectives;
   return x;
 }
 
@@ -141,16 +147,18 @@ static char *bytes_at(const void *address, int64_t bytes) {
  * ahead. */
 static void add_collective(exchange *x, const operation *o, int64_t bytes) {
   int size = x->member->size;
-  if (x->count) violation("a collective in a group of operations is not modelled");
+  if (x->count && !x->collectives) violation("a collective in a group of messages is not modelled");
+  collective *c = *x->end = zeroed(sizeof *c);
+  x->end = &c->next;
   bool scatters = o->kind == OPERATION_REDUCE_SCATTER;
   char *input = bytes_at(o->input, scatters ? size * bytes : bytes);
-  x->collective = *o;
-  x->output = bytes_at(o->output, o->kind == OPERATION_ALL_GATHER ? size * bytes : bytes);
-  x->parts = zeroed((size_t)(size * bytes));
+  c->operation = *o;
+  c->output = bytes_at(o->output, o->kind == OPERATION_ALL_GATHER ? size * bytes : bytes);
+  c->parts = zeroed((size_t)(size * bytes));
   label agreed = {o->kind, o->dtype, o->reduction, o->peer, bytes};
   for (int peer = 0; peer < size; peer++) {
     add_transfer(x, false, peer, scatters ? input + peer * bytes : input, agreed);
-    add_transfer(x, true, peer, x->parts + peer * bytes, agreed);
+    add_transfer(x, true, peer, c->parts + peer * bytes, agreed);
   }
 }
 
@@ -166,7 +174,7 @@ void exchange_add(exchange *x, const operation *o) {
 
 bool exchange_connect(exchange *x) {
   bool connected = true;
-  int use = x->parts != NULL;
+  int use = x->collectives != NULL;
   for (transfer *t = x->transfers; t < x->transfers + x->count; t++)
     (t->receives ? t->box->receiver_connected : t->box->sender_connected)[use] = true;
   for (transfer *t = x->transfers; t < x->transfers + x->count; t++)
@@ -209,25 +217,39 @@ static bool has_its_turn(const exchange *x, const transfer *t) {
   return true;
 }
 
-static void finish_collective(const exchange *x) {
-  const operation *o = &x->collective;
-  size_t bytes = (size_t)o->count * dtype_size(o->dtype);
-  if (o->kind == OPERATION_ALL_GATHER) {
-    memcpy(x->output, x->parts, bytes * x->member->size);
-  } else if (o->kind == OPERATION_BROADCAST) {
-    memcpy(x->output, x->parts + o->peer * bytes, bytes);
-  } else {
+/* As round a ring, each part of a buffer is summed from another rank on; and so is each buffer of a group. */
+static void reduce_round_a_ring(int size, const collective *c, int turn) {
+  const operation *o = &c->operation;
+  int64_t width = dtype_size(o->dtype);
+  for (int part = 0; part < size; part++) {
+    int64_t start = o->count * part / size, end = o->count * (part + 1) / size;
     const void *sources[MAX_MEMBERS];
-    for (int rank = 0; rank < x->member->size; rank++) sources[rank] = x->parts + rank * bytes;
-    reduce_buffers(x->output, sources, x->member->size, o->count, o->dtype, o->reduction);
+    for (int i = 0; i < size; i++)
+      sources[i] = c->parts + ((turn + part + i) % size * o->count + start) * width;
+    reduce_buffers(c->output + start * width, sources, size, end - start, o->dtype, o->reduction);
   }
+}
+
+static void finish_collective(int size, const collective *c, int turn) {
+  const operation *o = &c->operation;
+  size_t bytes = (size_t)o->count * dtype_size(o->dtype);
+  if (o->kind == OPERATION_ALL_GATHER)
+    memcpy(c->output, c->parts, bytes * size);
+  else if (o->kind == OPERATION_BROADCAST)
+    memcpy(c->output, c->parts + o->peer * bytes, bytes);
+  else
+    reduce_round_a_ring(size, c, turn);
 }
 
 static void release(work *self) {
   exchange *x = (exchange *)self;
   if (self->advance) waiting_receives -= awaits_a_message(x);
   free(x->transfers);
-  free(x->parts);
+  for (collective *c = x->collectives, *next; c; c = next) {
+    next = c->next;
+    free(c->parts);
+    free(c);
+  }
 }
 
 static progress advance_exchange(work *self) {
@@ -238,13 +260,16 @@ static progress advance_exchange(work *self) {
     finished &= t->finished;
   }
   if (!finished) return moved ? PROGRESS_SOME : PROGRESS_NONE;
-  if (x->output && !aborted) finish_collective(x);
+  int turn = 0;
+  for (const collective *c = x->collectives; c && !aborted; c = c->next)
+    if (c->output) finish_collective(x->member->size, c, turn++);
   return PROGRESS_DONE;
 }
 
 void exchange_submit(exchange *x, stream *s) {
   member *m = x->member;
-  if (m->latest.stream && m->latest.stream != s) violation("one communicator was used on two streams");
+  if (m->latest.stream != s && fabric_is_busy(m))
+    violation("one communicator was used on two streams at once");
   x->base = (work){.advance = advance_exchange, .release = release};
   waiting_receives += awaits_a_message(x);
   m->latest = stream_add_for_peers(s, &x->base);

@@ -18,6 +18,8 @@ struct ncclComm {
   bool ready, finalized;
   exchange *pending;
   stream *stream;
+  int most_blocks;
+  uint64_t connected[OPERATION_BARRIER]; /* as bits: the peers of messages, and the sizes of collectives */
 };
 
 static _Thread_local struct {
@@ -26,6 +28,7 @@ static _Thread_local struct {
   exchange *operations;
   ncclComm_t aborted[MAX_ABORTS];
   int abort_count;
+  bool finalizes;
 } group;
 
 static const char *last_error = "";
@@ -59,6 +62,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
   const char *host = getenv("NCCL_HOSTID");
   *comm = zeroed(sizeof **comm);
   (*comm)->member = fabric_join(id.internal, size, rank, gpu + (host ? name_hash(host, strlen(host)) : 0));
+  (*comm)->most_blocks = config->maxCTAs > 0 ? config->maxCTAs : 64;
   return ncclInProgress;
 }
 
@@ -90,7 +94,8 @@ static void need_ready(ncclComm_t comm) {
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   need_ready(comm);
-  comm->finalized = true;
+  if (!group.depth) violation("ncclCommFinalize outside a group crashes NCCL 2.22 to 2.26");
+  comm->finalized = group.finalizes = true;
   return ncclInProgress;
 }
 
@@ -105,6 +110,7 @@ static void reclaim(ncclComm_t comm) {
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (!comm->finalized || fabric_is_busy(comm->member))
     violation("ncclCommDestroy would block, with no deadline");
+  while (stand_in_setting("STAND_IN_PEER_NEVER_DESTROYS", 0)) nap(100000);
   reclaim(comm);
   return ncclSuccess;
 }
@@ -126,7 +132,10 @@ ncclResult_t ncclGroupEnd(void) {
   if (group.depth == 0) violation("ncclGroupEnd without ncclGroupStart");
   if (--group.depth > 0) return ncclSuccess;
   while (group.abort_count) reclaim(group.aborted[--group.abort_count]);
-  if (!group.operations) return ncclSuccess;
+  bool finalizes = group.finalizes;
+  group.finalizes = false;
+  if (!group.operations) return finalizes ? ncclInProgress : ncclSuccess;
+  log_call("ncclGroupEnd on stream %d", stream_number(group.comm->stream));
   group.comm->pending = group.operations;
   group.operations = NULL;
   exchange_connect(group.comm->pending);
@@ -155,6 +164,17 @@ static ps_reduction reduction_of(ncclRedOp_t reduction) {
                                  : PS_MIN;
 }
 
+/* NCCL connects to a peer at the first message, and for an algorithm at the first collective that picks it.
+ */
+static void log_operation(ncclComm_t comm, const operation *o) {
+  bool is_message = o->kind == OPERATION_SEND || o->kind == OPERATION_RECV;
+  uint64_t bit = UINT64_C(1) << (is_message ? o->peer : __builtin_clzll((uint64_t)o->count | 1));
+  if (!(comm->connected[o->kind] & bit)) log_call("for a new connection");
+  comm->connected[o->kind] |= bit;
+  log_call("%s on stream %d, in up to %d blocks", is_message ? "a message" : "a collective",
+           stream_number(comm->stream), comm->most_blocks);
+}
+
 static ncclResult_t add(operation o, size_t count, ncclDataType_t element, ncclComm_t comm, cudaStream_t s) {
   need_ready(comm);
   ncclGroupStart();
@@ -165,6 +185,7 @@ static ncclResult_t add(operation o, size_t count, ncclDataType_t element, ncclC
   comm->stream = stream_of(s);
   o.count = (int64_t)count;
   o.dtype = dtype_of(element);
+  log_operation(comm, &o);
   exchange_add(group.operations, &o);
   ncclGroupEnd();
   return ncclInProgress; /* which any call on a non-blocking communicator may give, also inside a group */

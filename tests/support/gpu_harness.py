@@ -27,12 +27,12 @@ def execute(command, env):
     return done
 
 
-def execute_ranks(count, command, env):
+def execute_ranks(count, command, env, variables=("RANK", "LOCAL_RANK", "WORLD_SIZE")):
     """One process a rank, as a launcher would start them. Settings in `env` win."""
     with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(count) as pool:
 
         def start(rank):
-            place = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(count)}
+            place = dict(zip(variables, map(str, (rank, rank, count)), strict=True))
             return execute(command, {**place, "PIPESPLIT_STORE": store, **env})
 
         return list(pool.map(start, range(count)))
