@@ -20,7 +20,7 @@ typedef struct ps_store ps_store;
 
 typedef struct ps_launch_options {
   size_t size;
-  const char *transport; /* "threads" (default), "mpi", "nccl" or "hccl" */
+  const char *transport; /* "threads" (default), "sockets", "mpi", "nccl" or "hccl" */
   int ranks;             /* threads: how many to start (default 1); otherwise what the launcher must give */
   double timeout;        /* the longest wait for a peer, in seconds; default 600 */
   const char *store;     /* a shared directory to meet in; default $PIPESPLIT_STORE, else over MPI */

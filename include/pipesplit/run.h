@@ -44,7 +44,7 @@ typedef struct ps_run_options {
       steps; /* the last step; default 1, or forward only, all the data. PS_NO_STEPS only loads and saves. */
   uint64_t seed; /* of starting weights, random data and dropout */
 
-  const char *transport;                  /* "threads" (default), "mpi" or "nccl" */
+  const char *transport;                  /* "threads" (default), "sockets", "mpi" or "nccl" */
   const char *device;                     /* "cpu" (default) or "cuda" */
   int threads;                            /* per rank; default: an equal share of the host's cores */
   double timeout;                         /* the longest wait for a peer, in seconds; default 600 */
@@ -100,6 +100,11 @@ typedef struct ps_run_options {
   const char *data_position; /* "keep" or "restart": needed to resume on other data */
   /* Goes through the data once, with no update or dropout. on_step gets the loss over the rows so far. */
   bool evaluate;
+  /* In place of starting weights, for a host that updates them itself: memory that the CPU device uses where
+   * it is, at multiples of 64 bytes. It holds every parameter, and any NAME@gradient that minimize's
+   * optimizer "none" is to fill. The host may change it between a trainer's steps. */
+  const ps_named_tensor *lent_tensors;
+  size_t lent_count;
 } ps_run_options;
 
 /* Of a tensor's bytes. In 16 lower-case hexadecimal digits, it is the `checksum` of a `param`. */

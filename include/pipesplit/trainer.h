@@ -41,6 +41,8 @@ PS_API ps_status ps_trainer_save(ps_trainer *trainer, const char *folder);
 /* The steps that have been taken, those before a checkpoint included. */
 PS_API int64_t ps_trainer_steps(const ps_trainer *trainer);
 
+/* For a host that counts them itself. Dropout and the learning rate go by this number. */
+PS_API ps_status ps_trainer_set_steps(ps_trainer *trainer, int64_t steps);
 /* Ends the ranks, and frees the trainer whatever it returns. It may be NULL. */
 PS_API ps_status ps_trainer_close(ps_trainer *trainer);
 

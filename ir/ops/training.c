@@ -55,11 +55,12 @@ static void shape_of_minimize(shape_call *call) {
     refuse(call, "clip_norm must be above 0; leave it out for no clipping");
 }
 
-DEFINE_OP(MINIMIZE, "minimize", 1, ANY_COUNT, 0, .traits = TRAIT_OPTIMIZER,
-          .attrs = ATTRS({.key = "optimizer", .kind = ATTR_STRING, .required = true, .choices = "sgd|adamw"},
-                         RATE_ATTRS, ADAM_ATTRS, NOT_NEGATIVE("momentum", 0), NOT_NEGATIVE("weight_decay", 0),
-                         NOT_NEGATIVE("clip_norm", 0), OPTIONAL("summed", ATTR_LIST, 0)),
-          .infer = shape_of_minimize);
+DEFINE_OP(
+    MINIMIZE, "minimize", 1, ANY_COUNT, 0, .traits = TRAIT_OPTIMIZER,
+    .attrs = ATTRS({.key = "optimizer", .kind = ATTR_STRING, .required = true, .choices = "sgd|adamw|none"},
+                   RATE_ATTRS, ADAM_ATTRS, NOT_NEGATIVE("momentum", 0), NOT_NEGATIVE("weight_decay", 0),
+                   NOT_NEGATIVE("clip_norm", 0), OPTIONAL("summed", ATTR_LIST, 0)),
+    .infer = shape_of_minimize);
 
 DEFINE_OP(TALLY, "tally", 2, 2, 1, .traits = TRAIT_ACCUMULATES, .infer = shape_of_tally);
 

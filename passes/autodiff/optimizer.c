@@ -177,6 +177,15 @@ static void add_update(const optimizer *o, int p, op header, int scale, int rate
   if (in_parts(o, p)) gather_rows(o, p, weights);
 }
 
+/* For a host's own optimizer. The first accumulator has served, and so takes the result. */
+static void leave_gradient(const optimizer *o, int p, int scale) {
+  int place = o->gradients[p].accumulators[0];
+  o->m->values[place].name = name_for(o, p, "gradient");
+  int scaled = build_value(o->m, for_parameter(o, p, op_blank(OP_MUL)), VALUES(o->totals[p], scale),
+                           name_for(o, p, "scaled"), NULL);
+  build_value(o->m, for_parameter(o, p, op_blank(OP_ASSIGN)), VALUES(place, scaled), NULL, NULL);
+}
+
 void add_optimizer(const backward_pass *b, const op *minimize, const int *tallies,
                    const parameter_gradient *gradients, int count) {
   module *m = b->m;
@@ -189,6 +198,10 @@ void add_optimizer(const backward_pass *b, const op *minimize, const int *tallie
   if (!count) return;
   for (int p = 0; p < count; p++) o.totals[p] = sum_accumulators(&o, p);
   int scale = add_scale(&o, loss_term_count(minimize) == 1 ? tallies[0] : add_unit_tally(&o));
+  if (op_string_is(minimize, "optimizer", "none")) {
+    for (int p = 0; p < count; p++) leave_gradient(&o, p, scale);
+    return;
+  }
   int rate = build_value(m, with_settings(&o, OP_LEARNING_RATE), NULL, 0, "@rate", NULL);
   op update = with_settings(&o, op_string_is(minimize, "optimizer", "adamw") ? OP_ADAMW : OP_SGD);
   for (int p = 0; p < count; p++) add_update(&o, p, update, scale, rate);

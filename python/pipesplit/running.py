@@ -146,10 +146,7 @@ def run(
         plan._context.call(runtime_library().ps_run, plan._handle, ctypes.byref(chosen))
 
     try:
-        if transport == "threads":
-            _call_interruptibly(call, interrupt)
-        else:  # MPI must end on the thread that started it
-            call()
+        _call_interruptibly(call, interrupt)
     finally:
         if collector.raised:
             raise collector.raised from None

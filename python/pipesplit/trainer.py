@@ -11,10 +11,15 @@ import torch
 from . import checkpoints
 from ._library import Error, PathLike
 from .compiler import Plan
+from .holdings import Holdings, give_room
+from .meta_models import leave_meta
+from .native_engine.engine import NativeEngine
 from .torch_engine.engine import TorchEngine
 from .torch_engine.tracing import Objective
 from .torch_engine.world import World
 from .trainer_files import TrainerFiles
+
+_ENGINES: dict[str, type[TorchEngine | NativeEngine]] = {"torch": TorchEngine, "native": NativeEngine}
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Trainer:
 
     A batch is a dict of `forward`'s keywords, or `(inputs, target)` for `loss(model(inputs), target)`.
     Under torchrun every process makes the same calls, with the same batches, and gets the same results.
+    `device` is where a model that is on the meta device is to go.
     """
 
     def __init__(
@@ -45,12 +51,10 @@ class Trainer:
         precision: str = "f32",
         clip_norm: float | None = None,
         timeout: float = 600,
+        device: torch.device | str | None = None,
     ) -> None:
-        if engine != "torch":
-            raise Error(
-                f'there is no engine {engine!r}; use engine="torch", or from_torch for our own kernels',
-                "usage",
-            )
+        if engine not in _ENGINES:
+            raise Error(f'there is no engine {engine!r}; use "torch" or "native"', "usage")
         if (
             precision not in ("f32", "bf16")
             or min(pp, micro_batches, dp) < 1
@@ -61,11 +65,13 @@ class Trainer:
         #: How many have been taken, those before a checkpoint included.
         self.steps = 0
         self._objective = Objective(model, loss, precision)
-        devices = {x.device for x in self._objective.parameters()}
-        if len(devices) != 1 or torch.device("meta") in devices:
-            raise Error("the model's parameters must all be on one device, and have their values")
-        self._world = World(pp, dp, devices.pop(), timeout)
-        self._engine = TorchEngine(self._objective, self._world, micro_batches, schedule)
+        devices = {x.device for x in self._objective.parameters() if not x.is_meta}
+        if len(devices) > 1:
+            raise Error("the model's parameters must all be on one device")
+        place = devices.pop() if devices else torch.device(device or "cpu")
+        self._world = World(pp, dp, place, timeout)
+        self._holdings = Holdings(self._objective, self._world)
+        self._engine = _ENGINES[engine](self._objective, self._world, self._holdings, micro_batches, schedule)
         self._files = TrainerFiles(model, optimizer)
         self._seed: int = self._world.gather(torch.initial_seed())[0]
         self._saved: tuple[Path, int] | None = None
@@ -83,10 +89,17 @@ class Trainer:
                 norms[i] = torch.linalg.vector_norm(x.grad, dtype=torch.promote_types(x.dtype, torch.float32))
         return float(self._world.sum_all(norms).norm())
 
+    def _run(self, batch: Any, trains: bool) -> float:
+        if name := next((name for name, x in self._objective.tensors().items() if x.is_meta), None):
+            raise Error(
+                f"{name.removeprefix('model.')} is on the meta device; first call load with its files"
+            )
+        return self._engine.run(batch, trains, self._dp, self._seed, self.steps)
+
     def step(self, batch: Any) -> StepResult:
         parameters = list(self._objective.parameters())
         self._objective.zero_grad()
-        loss = self._engine.run(batch, True, self._dp, hash((self._seed, self.steps)))
+        loss = self._run(batch, True)
         for x in (x for x in parameters if x.grad is not None):
             for hook in (x._post_accumulate_grad_hooks or {}).values():
                 hook(x)
@@ -100,7 +113,7 @@ class Trainer:
             for gradient in (x.grad for x in parameters if x.grad is not None):
                 gradient *= self.clip_norm / (norm + 1e-6)
         rate = float(self.optimizer.param_groups[0]["lr"])
-        self.optimizer.step()
+        self._engine.update(self.optimizer)
         self._objective.zero_grad()
         self.steps += 1
         return StepResult(loss, norm, rate)
@@ -110,25 +123,25 @@ class Trainer:
         modes = [(module, module.training) for module in self._objective.modules()]
         try:
             self._objective.eval()
-            return StepResult(self._engine.run(batch, False, self._dp, hash((self._seed, self.steps))))
+            return StepResult(self._run(batch, False))
         finally:
             for module, was_training in modes:
                 module.training = was_training
 
     def state_dict(self) -> dict[str, Any]:
         """The whole model's. Under torchrun this also brings each process's `model` up to date."""
-        self._engine.synchronize()
+        self._holdings.synchronize()
         return dict(self.model.state_dict())
 
     def _owned_state(self) -> dict[str, dict[str, Any]]:
-        owners = {name.removeprefix("model."): rank for name, rank in self._engine.owners.items()}
+        owners = {name.removeprefix("model."): rank for name, rank in self._holdings.owners.items()}
         mine = self._world.ranks if not self._world.replica else []
         return {name: x for name, x in self._files.optimizer_state().items() if owners.get(name, 0) in mine}
 
     def save(self, folder: PathLike) -> None:
         """Adds a checkpoint of this step to the folder. Any that it has must be this training's own."""
         path = Path(folder).resolve()
-        self._engine.synchronize()
+        self._holdings.synchronize()
         state = {name: x for part in self._world.gather(self._owned_state()) for name, x in part.items()}
         refusal = None
         try:
@@ -144,13 +157,34 @@ class Trainer:
             raise Error(refusal, "io")
         self._saved = (path, self.steps)
 
+    def _load_weights(self, path: Path) -> None:
+        from .weight_files import readers_for  # only this needs safetensors
+
+        readers = readers_for(self.model, path)
+        leave_meta(self.model, self._world.device)
+        stored = self._objective.tensors()
+        self._holdings.start_from({name: readers[id(x)] for name, x in stored.items() if id(x) in readers})
+        for name, x in stored.items():
+            if self._world.size == 1 or not isinstance(x, torch.nn.Parameter):
+                self._holdings.bring(name, x, self._world.ranks)
+        self._saved = None
+
+    def _make_room(self) -> None:
+        leave_meta(self.model, self._world.device)
+        for x in self.model.parameters():
+            give_room(x)
+
     def load(self, folder: PathLike) -> None:
-        """The newest checkpoint in the folder, or the one that it names, of any layout."""
+        """The newest checkpoint in the folder, or the one that it names, of any layout.
+
+        Or else starting weights from its safetensors files, of which each process reads only what it uses.
+        """
         checkpoint = checkpoints.newest(Path(folder).resolve())
         if checkpoint is None:
-            raise Error(f"{folder} holds no checkpoint", "io")
-        facts = self._files.load(checkpoint)
-        self._engine.forget_changes()
+            self._load_weights(Path(folder).resolve())
+            return
+        facts = self._files.load(checkpoint, self._make_room)
+        self._holdings.start_from({})
         self.steps, self._seed = facts["steps"], facts["seed"]
         is_newest = checkpoints.newest(checkpoint.parent) == checkpoint
         self._saved = (checkpoint.parent, self.steps) if is_newest else None

@@ -1,6 +1,7 @@
 """What a Trainer's checkpoint holds: the model, the optimizer's state, and the rest as JSON in one tensor."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class TrainerFiles:
             folder, facts["steps"], tensors | {_FACTS: torch.frombuffer(bytearray(text), dtype=torch.uint8)}
         )
 
-    def load(self, checkpoint: Path) -> dict[str, Any]:
+    def load(self, checkpoint: Path, make_room: Callable[[], None]) -> dict[str, Any]:
         """It changes nothing unless all fits."""
         saved = checkpoints.load(checkpoint)
         if _FACTS not in saved:
@@ -95,6 +96,7 @@ class TrainerFiles:
             raise Error(
                 f"{checkpoint} has {len(facts['groups'])} parameter groups, and the optimizer has not"
             )
+        make_room()
         for name, x in own.items():
             x.detach().copy_(saved[name])
         self._load_optimizer(saved, facts)

@@ -48,6 +48,7 @@ typedef struct interpreter_options {
   interpreter_hooks hooks;
   /* Or NULL. Its parameters and states serve as this one's, where their names and types are the same. */
   const interpreter *lender;
+  rank_tensors lent; /* likewise, where there is no lender */
 } interpreter_options;
 
 typedef struct step_result {

@@ -294,8 +294,9 @@ static void start_device(loader *l) {
   device *d = it->options.device;
   const interpreter *lender = it->options.lender;
   loans lent = {0};
-  if (lender) borrow_tensors(l->scratch, &lent, it->parameters, l->parameters.slots, lender->parameters);
-  if (lender) borrow_tensors(l->scratch, &lent, it->states, l->states.slots, lender->states);
+  borrow_tensors(l->scratch, &lent, it->parameters, l->parameters.slots,
+                 lender ? lender->parameters : it->options.lent);
+  borrow_tensors(l->scratch, &lent, it->states, l->states.slots, lender ? lender->states : it->options.lent);
   it->borrowed_bytes = settle_loans(&lent);
   int64_t bytes = it->memory->peak_bytes - it->borrowed_bytes;
   if (!d->stream) require_host_memory(it->arena, bytes, bytes);

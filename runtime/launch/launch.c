@@ -90,11 +90,15 @@ typedef struct transport_kind {
 } transport_kind;
 
 static const transport_kind *transport_named(ps_context *context, const char *name) {
-  static const transport_kind kinds[] = {
-      {"threads", NULL, NULL}, {"mpi", "host", "cpu"}, {"nccl", "CUDA", "cuda"}, {"hccl", "Ascend", ""}};
+  static const transport_kind kinds[] = {{"threads", NULL, NULL},
+                                         {"sockets", "host", "cpu"},
+                                         {"mpi", "host", "cpu"},
+                                         {"nccl", "CUDA", "cuda"},
+                                         {"hccl", "Ascend", ""}};
   for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
     if (strcasecmp(name ? name : "threads", kinds[i].name) == 0) return &kinds[i];
-  fail(context, PS_ERROR_USAGE, "there is no transport \"%s\"; use threads, mpi, nccl or hccl", name);
+  fail(context, PS_ERROR_USAGE, "there is no transport \"%s\"; use threads, sockets, mpi, nccl or hccl",
+       name);
 }
 
 void launch_check(ps_context *context, const ps_launch_options *options) {
@@ -120,6 +124,9 @@ static ps_launch_options choose_options(ps_context *context, const launch_reques
   if (options.ranks < 0) fail(context, PS_ERROR_USAGE, "the number of ranks cannot be negative");
   if (!options.store) options.store = getenv("PIPESPLIT_STORE");
   if (options.store && !options.store[0]) options.store = NULL;
+  if (!options.store && strcmp(options.transport, "sockets") == 0)
+    fail(context, PS_ERROR_USAGE,
+         "--transport sockets needs a folder for the ranks to meet in; give --store");
   return options;
 }
 
@@ -140,7 +147,7 @@ static meeting *meet(arena *a, const ps_launch_options *options, bool over_mpi) 
 
 static meeting *meet_as_process(arena *a, launcher *l, const ps_launch_options *options) {
   bool over_mpi = !l->transport && strcmp(options->transport, "mpi") == 0;
-  if (!over_mpi && !l->transport)
+  if (!over_mpi && !l->transport && strcmp(options->transport, "sockets") != 0)
     l->transport = load_module(a, options->transport, "pipesplit_transport", "see docs/running-at-scale.md");
   l->settings = list_settings(a, l->request, options);
   meeting *m = meet(a, options, over_mpi);

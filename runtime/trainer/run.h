@@ -25,9 +25,10 @@ typedef struct run_setup {
   const file_tensors *files; /* how files hold the catalog's parameters */
   const model_files *model;  /* or NULL */
   const char *save_folder;   /* where a model's config goes, beside options.save; or NULL */
-  /* Parameters come from one of these three. */
+  /* Parameters come from one of these four. */
   const checkpoint *stored;
   const tensor_set *weights;
+  rank_tensors lent;
   const fill_rule *inits; /* for each parameter */
   const ps_reshard_method *reshard_method;
   rank_lists reshard_groups;
@@ -137,6 +138,9 @@ void run_obey(const rank_run *run, bool go_on);
 /* run_weights.c. Checking comes before the ranks start. */
 void check_weights(arena *a, const run_setup *setup);
 void load_weights(rank_run *run);
+
+/* run_loans.c: checks options.lent_tensors, and fills in `lent`. */
+void open_loans(arena *a, run_setup *setup);
 
 /* run_checkpoints.c. All ranks call each together. Opening refuses a folder that could not be written. */
 void restore_tensors(rank_run *run);

@@ -84,6 +84,7 @@ static void load_plan(rank_run *run, const rank_run *owner) {
       .hooks = {fill_input, run->outputs || setup->is_shared ? keep_output : NULL,
                 run->trace ? keep_job_times : NULL, run},
       .lender = owner ? owner->interpreter : NULL,
+      .lent = setup->lent,
   };
   run->interpreter = interpreter_load(run->arena, &options);
   find_tensors(run);
@@ -95,7 +96,7 @@ static void load_tensors(rank_run *run) {
   const ps_run_options *o = &setup->options;
   if (setup->stored)
     restore_tensors(run);
-  else
+  else if (!setup->lent.count)
     load_weights(run);
   if (setup->stored || setup->weights) require_constants(run);
   if (o->checkpoint || o->save || o->on_parameter || setup->is_shared) survey_starting_tensors(run);

@@ -113,7 +113,10 @@ static feed_sources set_up(arena *a, run_setup *setup) {
   open_checkpoint(a, setup);
   if (setup->resumes) resume(a, setup);
   feed_sources sources = open_data(a, setup);
-  if (!setup->stored) open_weights(a, setup);
+  if (o->lent_count)
+    open_loans(a, setup);
+  else if (!setup->stored)
+    open_weights(a, setup);
   if (o->checkpoint) setup->program = program_to_keep(a, setup->plan);
   check_outputs(a, setup);
   protect_inputs_of_run(a, setup, &sources);

@@ -294,6 +294,17 @@ ps_status ps_trainer_save(ps_trainer *trainer, const char *folder) {
 
 int64_t ps_trainer_steps(const ps_trainer *trainer) { return trainer->steps; }
 
+ps_status ps_trainer_set_steps(ps_trainer *trainer, int64_t steps) {
+  trap t;
+  if (TRAP(trainer->arena->context, &t)) {
+    if (steps < 0 || steps >= PS_MOST_STEPS)
+      fail(trainer->arena->context, PS_ERROR_USAGE, "%" PRId64 " is no number of steps", steps);
+    trainer->steps = steps;
+    trainer->was_written = true;
+  }
+  return trap_close(&t);
+}
+
 ps_status ps_trainer_close(ps_trainer *trainer) {
   if (!trainer) return PS_OK;
   trap t;

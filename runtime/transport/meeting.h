@@ -66,13 +66,15 @@ typedef struct meeting_table {
 struct meeting {
   const meeting_table *table;
   int rank, size, local_rank, local_size; /* `rank` and `local_rank` are of the process's first */
-  wire *wire;                             /* over MPI; else NULL */
+  wire *wire;                             /* over MPI or sockets; else NULL */
 };
 
 meeting *meet_in_memory(arena *a, int size);
 meeting *meet_over_mpi(arena *a, const ps_launch_options *options);
 /* Takes its place from the variables that the launcher has set. */
 meeting *meet_in_directory(arena *a, const ps_launch_options *options);
+/* Joins those who have met so by sockets in `folder`, a descriptor of their run's own. */
+wire *socket_wire_open(arena *a, const meeting *m, const ps_launch_options *options, int folder);
 
 /* Fails if joining or leaving, begun at `start`, has been interrupted or has taken too long. */
 void meeting_check_patience(ps_context *context, const ps_launch_options *options, double start,

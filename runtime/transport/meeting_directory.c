@@ -276,5 +276,7 @@ meeting *meet_in_directory(arena *a, const ps_launch_options *options) {
   if (m->top < 0) fail_for_file(a->context, "open the store", options->store);
   uint64_t *roster = arena_alloc(a, (size_t)m->base.size, sizeof *roster);
   (m->base.rank == 0 ? call_roster : answer_roster)(m, roster, monotonic_seconds());
+  if (strcmp(options->transport, "sockets") == 0)
+    m->base.wire = socket_wire_open(a, &m->base, options, m->folder);
   return &m->base;
 }

@@ -138,7 +138,7 @@ static mpi_state outlast_phase(mpi_meeting *m, mpi_phase phase, const char *awai
 static void leave(meeting *base) {
   mpi_meeting *m = (mpi_meeting *)base;
   m->link.mpi->finish(m->link.session);
-  outlast_phase(m, MPI_PHASE_READY, "the other ranks to end MPI");
+  outlast_phase(m, MPI_PHASE_READY, "the other ranks to take the last letters");
 }
 
 static void close_session(void *argument) {

@@ -45,7 +45,7 @@ typedef struct mpi_module {
   bool (*read_letter)(mpi_session *s, letter_kind kind, letter *read);
   /* MPI cannot take a send back. But it touches buffers only inside its calls, so after this it gets none. */
   void (*freeze)(mpi_session *s);
-  /* Ends MPI in the background, together with all other ranks. */
+  /* Sends the last letters in the background. MPI can then serve another session, and ends at exit. */
   void (*finish)(mpi_session *s);
   /* Without `finish`, MPI is left as it is, and the launcher ends the job when this process exits. */
   void (*close)(mpi_session *s);

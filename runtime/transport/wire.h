@@ -1,5 +1,5 @@
-/* A wire moves bytes between two ranks. The threads and MPI transports differ only in their wire:
- * wire_transport.c builds requests and collectives on either, so that both give the same bits. */
+/* A wire moves bytes between two ranks. The threads, sockets and MPI transports differ only in their wire:
+ * wire_transport.c builds requests and collectives on each, so that all give the same bits. */
 #ifndef RUNTIME_TRANSPORT_WIRE_H
 #define RUNTIME_TRANSPORT_WIRE_H
 

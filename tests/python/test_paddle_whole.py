@@ -9,7 +9,7 @@ import pytest
 from harness import shared
 from safetensors.numpy import load_file, save_file
 
-paddle = pytest.importorskip("paddle")
+paddle = pytest.importorskip("paddle.static") and pytest.importorskip("paddle")
 
 from paddle import nn  # noqa: E402
 

@@ -1,4 +1,4 @@
-"""Process groups, the store and the point-to-point helper, on threads and over MPI."""
+"""Process groups, the store and the point-to-point helper, on threads, and over sockets and MPI."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import pytest
 from harness import THOROUGH
 from mpi_harness import CHECKS, ENVIRONMENT, finish, run_ranks, start, wait_until
 
-TRANSPORTS = pytest.mark.parametrize("transport", ["threads", "mpi"])
+TRANSPORTS = pytest.mark.parametrize("transport", ["threads", "sockets", "mpi"])
 
 
 def check(transport, ranks, *checks, timeout=120, succeeds=True):
@@ -19,6 +19,7 @@ def check(transport, ranks, *checks, timeout=120, succeeds=True):
     ("transport", "ranks"),
     [
         *(("threads", n) for n in (1, 2, 3, 4, 8)),
+        *(("sockets", n) for n in (1, 3)),
         *(("mpi", n) for n in ((1, 2, 3, 4, 5) if THOROUGH else (4,))),
     ],
 )
@@ -38,14 +39,14 @@ def test_a_message_of_another_size_is_an_error(transport, name, cause):
 
 @TRANSPORTS
 def test_sends_do_not_buffer_and_a_deadlock_is_explained(transport):
-    errors = check(transport, 2, "circle", timeout=2 if transport == "mpi" else 0.5, succeeds=False)
+    errors = check(transport, 2, "circle", timeout=0.5 if transport == "threads" else 2, succeeds=False)
     assert "the ranks wait for each other" in errors
     assert "waiting to send a message to rank 1" in errors and "waiting to send a message to rank 0" in errors
 
 
 @TRANSPORTS
 def test_a_timeout_names_the_rank_at_the_end_of_the_chain(transport):
-    errors = check(transport, 3, "slow", timeout=2 if transport == "mpi" else 0.5, succeeds=False)
+    errors = check(transport, 3, "slow", timeout=0.5 if transport == "threads" else 2, succeeds=False)
     assert "rank 2 is alive, but still in a long job (stage 3, micro-batch 5) of step 7" in errors
     assert "waiting to receive a message from rank 1" in errors and "died" not in errors
 
@@ -54,7 +55,7 @@ def test_a_timeout_names_the_rank_at_the_end_of_the_chain(transport):
 def test_a_message_above_2_gib(transport):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 12 << 30:
         pytest.skip("this machine has under 12 GiB of memory")
-    if transport == "threads" and not THOROUGH:
+    if transport != "mpi" and not THOROUGH:
         pytest.skip("only with PIPESPLIT_THOROUGH=1")
     assert check(transport, 2, "huge") == ""
 
@@ -62,7 +63,7 @@ def test_a_message_above_2_gib(transport):
 @pytest.mark.parametrize(("schedule", "chunks"), [("1f1b", 1), ("interleaved", 2), ("zbh1", 1), ("zbv", 2)])
 @TRANSPORTS
 def test_random_delays_change_no_bit_and_a_step_allocates_nothing(transport, schedule, chunks):
-    if transport == "mpi" and not THOROUGH and schedule != "zbv":
+    if transport != "threads" and not THOROUGH and schedule != "zbv":
         pytest.skip("only with PIPESPLIT_THOROUGH=1")
     undelayed = run_ranks("threads", 3, CHECKS / "check_delays", "threads", "fthenb", 1, 0)[0]
     runs = 100 if THOROUGH else 20

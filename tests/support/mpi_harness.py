@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -52,7 +53,16 @@ def finish(process, succeeds=True):
     return output, errors
 
 
+def run_over_sockets(ranks, command, succeeds, folder):
+    with tempfile.TemporaryDirectory() as store:
+        shared = ENVIRONMENT | {"PIPESPLIT_STORE": store, "WORLD_SIZE": str(ranks)}
+        processes = [start(command, folder, shared | {"RANK": str(r)}) for r in range(ranks)]
+        return ["".join(parts) for parts in zip(*(finish(p, succeeds) for p in processes), strict=True)]
+
+
 def run_ranks(transport, ranks, *command, succeeds=True, folder=None):
+    if transport == "sockets":
+        return run_over_sockets(ranks, command, succeeds, folder)
     if transport == "threads":
         return finish(start(command, folder, ENVIRONMENT), succeeds)
     return finish(start([*mpirun(ranks), *command], folder), succeeds)

@@ -110,7 +110,7 @@ static void read_flags(cli *c, ps_run_options *o, ps_layout *layout, bool *json)
        "grouped_send_recv (default), send_recv, broadcast or multi_group_broadcast"},
       {"--reshard-batch", "N", FLAG_COUNT, &o->reshard_batch,
        "chunks of 4 MiB that a rank moves at once (default 10)"},
-      {"--transport", "NAME", FLAG_TEXT, &o->transport, "threads (default), mpi or nccl"},
+      {"--transport", "NAME", FLAG_TEXT, &o->transport, "threads (default), sockets, mpi or nccl"},
       {"--device", "NAME", FLAG_TEXT, &o->device, "cpu (default) or cuda"},
       {"--threads", "N", FLAG_COUNT, &o->threads, "compute threads per rank (default: a share of the cores)"},
       {"--timeout", "SECONDS", FLAG_NUMBER, &o->timeout, "the longest wait for a peer (default 600)"},

@@ -1,4 +1,4 @@
-"""A step on torch's kernels: plans by the batch's sizes, and which rank has which tensor's latest value."""
+"""A step on torch's kernels, with a plan for each size of batch."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..compiler import Plan
+from ..holdings import Holdings
 from .batches import MicroBatch, micro_batches_of
 from .pipeline import Pipeline, Sums, counts_of
 from .tracing import Objective, Trace, numbers_of, trace
@@ -14,22 +15,14 @@ from .world import World
 
 
 class TorchEngine:
-    """Each parameter has one owner, which updates it. Another rank that uses it is sent each new value."""
-
-    def __init__(self, objective: Objective, world: World, micro_batches: int, schedule: str) -> None:
-        self.objective, self.world, self.micro_batches, self.schedule = (
-            objective,
-            world,
-            micro_batches,
-            schedule,
-        )
+    def __init__(
+        self, objective: Objective, world: World, holdings: Holdings, micro_batches: int, schedule: str
+    ) -> None:
+        self.objective, self.world, self.holdings = objective, world, holdings
+        self.micro_batches, self.schedule = micro_batches, schedule
         self.plan: Plan | None = None
-        self.owners: dict[str, int] = {}
         self._traces: dict[Hashable, Trace] = {}
         self._pipelines: dict[Hashable, Pipeline] = {}
-        self._fresh: dict[str, list[int]] = {}  # the ranks that have it up to date, where not all do
-        for tensor in objective.tensors().values():
-            world.broadcast(tensor, 0)
 
     def _pipeline_for(self, batches: Sequence[MicroBatch], trains: bool, setting: Hashable) -> Pipeline:
         key = (batches[0].form, trains, setting)
@@ -58,18 +51,14 @@ class TorchEngine:
 
     def _refresh(self, pipeline: Pipeline, stored: dict[str, torch.Tensor]) -> None:
         for name, users in pipeline.users_of_tensors().items():
-            fresh = self._fresh.get(name)
-            for rank in users if fresh else ():
-                if fresh and rank not in fresh:
-                    self.world.move(stored[name], fresh[0], rank)
-                    fresh.append(rank)
+            self.holdings.bring(name, stored[name], users)
             # Batch norm changes its statistics without saying so.
             if users and not isinstance(stored[name], torch.nn.Parameter) and "running_" in name:
-                self._fresh[name] = users[:1]
+                self.holdings.change(name, users[0])
         for new, name in pipeline.written.items():
-            self._fresh[name] = [pipeline.rank_of[new]]
+            self.holdings.change(name, pipeline.rank_of[new])
 
-    def run(self, batch: Any, trains: bool, dp: int, seed: int) -> float:
+    def run(self, batch: Any, trains: bool, dp: int, seed: int, steps: int) -> float:
         """Returns the loss. If it trains, the parameters that this process owns then have their `grad`."""
         world, stored = self.world, self.objective.tensors()
         runs = list(self._runs(batch, trains, self.micro_batches * dp))
@@ -85,7 +74,7 @@ class TorchEngine:
         with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
             for pipeline, batches in own:
                 self._refresh(pipeline, stored)
-                pipeline.run(world, stored, batches, counts, seed, sums)
+                pipeline.run(world, stored, batches, counts, hash((seed, steps)), sums)
         if trains:
             self.plan = runs[0][1].plan
             self._collect(
@@ -99,7 +88,7 @@ class TorchEngine:
         """A gradient's parts are added in one order, whichever ranks made them."""
         world = self.world
         for name, parts in pipelines[0].trace.gradients.items():
-            owner = self.owners.setdefault(name, pipelines[0].rank_of[parts[-1]])
+            owner = self.holdings.prepare_update(name, stored[name], pipelines[0].rank_of[parts[-1]])
             places = {(k, p.rank_of[part]) for p in own for k, part in enumerate(p.trace.gradients[name])}
             total = None
             for k, rank in sorted(places):
@@ -111,22 +100,9 @@ class TorchEngine:
                     )
                     world.move(part, rank, owner)
                     total = part if total is None else total.add_(part)
-            fresh = self._fresh.get(name)
-            if fresh and owner not in fresh:
-                world.move(stored[name], fresh[0], owner)
-            self._fresh[name] = [owner]
             if owner in world.ranks:
                 stored[name].grad = (torch.zeros_like(stored[name]) if total is None else total).contiguous()
                 world.sum_replicas(stored[name].grad)
 
-    def synchronize(self) -> None:
-        """Brings the model up to date in every process."""
-        latest = self.world.gather(self._fresh)[0]
-        stored = self.objective.tensors()
-        for name, fresh in latest.items():
-            self.world.broadcast(stored[name], fresh[0])
-        self._fresh = {}
-
-    def forget_changes(self) -> None:
-        """After every process has loaded the whole model."""
-        self._fresh = {}
+    def update(self, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.step()

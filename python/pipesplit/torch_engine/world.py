@@ -32,7 +32,7 @@ class World:
             raise Error(
                 f"pp={pp} and dp={dp} need {pp * dp} processes, or one, but there are {self.size}", "usage"
             )
-        self.pp, self.device = pp, device
+        self.pp, self.device, self.timeout = pp, device, timeout
         self.replicas = dp if self.size > 1 else 1
         self.replica, self.first = divmod(self.process, pp)[0], self.process - self.process % pp
         self.ranks = [self.process % pp] if self.size > 1 else list(range(pp))

@@ -43,7 +43,10 @@ def _type_of(name: str, tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
 
 
 class _Import:
-    def __init__(self, wrapper: Wrapper, attrs: Mapping[int, Mapping[str, Any]]) -> None:
+    def __init__(
+        self, wrapper: Wrapper, attrs: Mapping[int, Mapping[str, Any]], has_values: bool = True
+    ) -> None:
+        self._has_values = has_values
         self.wrapper, self.graph, self.names = wrapper, Graph(), Names()
         self.constants = Constants(self.graph, self.names)
         self.inputs = [self._declare("input", name, x, {}) for name, x in wrapper.examples.items()]
@@ -89,11 +92,14 @@ class _Import:
             raise Error("the model returns no tensor")
         return self.graph.add_op("output", named, [])
 
-    def weights(self, last: Op) -> dict[str, Array]:
-        """They share the model's memory."""
+    def tensors(self, last: Op) -> dict[str, torch.Tensor]:
         used = {value for op in self.graph.needed_by(last) for value in op.results}
         tensors = {self.parameters[id(p)]: p for p in self.wrapper.model.parameters()}
-        return {str(v.name): to_numpy(x) for v, x in (tensors | self.constants.tensors).items() if v in used}
+        return {str(v.name): x for v, x in (tensors | self.constants.tensors).items() if v in used}
+
+    def weights(self, last: Op) -> dict[str, Array]:
+        """They share the model's memory."""
+        return {name: to_numpy(x) for name, x in self.tensors(last).items()}
 
     def _plain_text(self, last: Op) -> str:
         """With no dropout and no weight decay."""
@@ -108,7 +114,8 @@ class _Import:
         return text_of([plain(op) for op in self.graph.needed_by(last)], self.names, {})
 
     def _comparison(self, last: Op) -> Comparison:
-        return Comparison(self.wrapper, self.weights(last), [str(x.name) for x in self.inputs])
+        weights = self.weights(last) if self._has_values else None
+        return Comparison(self.wrapper, weights, [str(x.name) for x in self.inputs])
 
     def terms_of(self, loss: Value) -> Terms:
         terms = Terms(self.graph, loss, next((x.shape[0] for x in self.inputs if x.shape), 1))
@@ -132,7 +139,8 @@ class _Import:
         comparison = self._comparison(last)
         plan = comparison.plan_if_it_fits(self._plain_text(last))
         if plan is None:
-            comparison.pass_over("the two do not fit in this host's memory")
+            why = "the two do not fit in this host's memory"
+            comparison.pass_over(why if self._has_values else "this process holds only a part of the weights")
         elif self.wrapper.trains:
             declared = {name: self.parameters[id(p)] for name, p in self.wrapper.model.named_parameters()}
             trained = {name: str(x.name) for name, x in declared.items() if x.op.attrs.get("trainable", True)}
@@ -148,6 +156,28 @@ class _Import:
                 value.name if value and value.name in used else x.detach() if torch.is_tensor(x) else x
             )
         return state
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradients:
+    """A program that leaves each trained parameter's gradient, and updates nothing."""
+
+    program: Program
+    inputs: list[str]
+    tensors: dict[str, torch.Tensor]  # the model's own parameters, and the folded constants
+
+
+def import_gradients(
+    model: torch.nn.Module, inputs: Any, loss: Loss | None, target: Any, trains: bool, has_values: bool
+) -> Gradients:
+    """Unless it `trains`, the program only finds the loss."""
+    job = _Import(Wrapper(model, inputs, loss, target, True), param_attrs(model, None), has_values)
+    last = job.terms_of(job.lower()[0]).minimize({"optimizer": "none", "lr": 0})
+    job.compare(last)
+    for parameter in () if trains else job.parameters.values():
+        parameter.op.attrs["trainable"] = False
+    program = Program(text_of(job.graph.needed_by(last), job.names, {}), f"<{type(model).__name__}>")
+    return Gradients(program, [str(x.name) for x in job.inputs], job.tensors(last))
 
 
 def _stage_marks(ops: Sequence[Op], split_at: Sequence[str]) -> dict[Op, int]:

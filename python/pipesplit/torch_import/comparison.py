@@ -58,7 +58,7 @@ def _differs(found: torch.Tensor, expected: torch.Tensor, share: float, floor: f
 
 
 class Comparison:
-    def __init__(self, wrapper: Wrapper, weights: Mapping[str, Array], inputs: Sequence[str]) -> None:
+    def __init__(self, wrapper: Wrapper, weights: Mapping[str, Array] | None, inputs: Sequence[str]) -> None:
         on_host = all(x.is_cpu for x in (*wrapper.parameters(), *wrapper.examples.values()))
         self._wrapper = wrapper if on_host else copy.deepcopy(wrapper).cpu()
         self._examples = [x.cpu() for x in wrapper.examples.values()]
@@ -66,6 +66,8 @@ class Comparison:
         self._functions = ", ".join(sorted(function.__name__ for function in wrapper.watch.functions))
 
     def plan_if_it_fits(self, text: str) -> Plan | None:
+        if self._weights is None:
+            return None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the program's own split will give them
             plan = split(Program(text, "<the imported model>"))

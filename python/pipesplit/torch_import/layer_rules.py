@@ -1,4 +1,4 @@
-"""Rules for layers and losses."""
+"""Rules for layers."""
 
 import math
 from typing import Any
@@ -8,9 +8,7 @@ import torch
 from .attention_rules import spelled_attention
 from .call import Call, require, rule
 from .graph import Value
-from .tensor_rules import take_rows
-
-_MEAN, _SUM = 1, 2  # torch's numbers for a loss's reduction
+from .index_rules import take_rows
 
 
 def _floats(call: Call, *args: Any) -> list[Value]:
@@ -95,29 +93,16 @@ def _rms_norm(call: Call, x: Any, sizes: list[int], weight: Any, eps: float | No
     return _norm(call, x, sizes, torch.finfo(torch.float32).eps if eps is None else eps, (weight, 1))
 
 
-@rule("cross_entropy_loss")
-def _cross_entropy(
-    call: Call, logits: Any, labels: Any, weight: Any, reduction: int, ignore_index: int, smoothing: float
-) -> Value:
-    graph, logits, labels = call.graph, call.value(logits), call.value(labels)
-    require(
-        weight is None and not smoothing and labels.dtype != "f32", "with weights, smoothing or soft labels"
+@rule("transformers.grouped_mm_fallback _grouped_mm")
+def _grouped_product(call: Call, rows: Value, weights: Value, ends: Any, bias: Any = None, *_: Any) -> Value:
+    """The groups' sizes are not known before the run, so every row meets every group's weight."""
+    require(len(rows.shape) == 2 and len(weights.shape) == 3 and bias is None, "other than of rows in groups")
+    graph, groups = call.graph, weights.shape[0]
+    ends = graph.reshape(call.value(ends, "i64"), (groups, 1, 1))
+    starts = graph.concat([graph.constant(0, "i64", (1, 1, 1)), graph.slice(ends, 0, 0, groups - 1)], 0)
+    row = call.value(torch.arange(rows.shape[0])[:, None])
+    is_own = graph.combine("mul", graph.compare(row, "ge", starts), graph.compare(row, "lt", ends))
+    products = graph.matmul(rows, weights, (groups, *call.shape))
+    return graph.reshape(
+        graph.reduce("sum", graph.where(is_own, products, graph.constant(0)), [0]), call.shape
     )
-    require(reduction in (_MEAN, _SUM), "with reduction='none'")
-    if len(logits.shape) > 2:
-        logits = graph.transpose(logits, [0, *range(2, len(logits.shape)), 1])
-    elif logits.made_by("reshape") and logits.source.shape[-1:] == logits.shape[-1:]:
-        logits = logits.source  # which saves a copy of the largest tensor of a language model
-    args = [logits, graph.reshape(labels, logits.shape[:-1])]
-    total, count = graph.add_op("cross_entropy", args, [("f32", ())] * 2, ignore_index=ignore_index).results
-    return total if reduction == _SUM else graph.combine("div", total, count)
-
-
-@rule("mse_loss")
-def _squared_error(call: Call, x: Any, target: Any, reduction: int) -> Value:
-    graph = call.graph
-    error = graph.combine("sub", call.value(x, "f32"), call.value(target, "f32"))
-    squares = graph.combine("mul", error, error)
-    if reduction in (_MEAN, _SUM):
-        squares = graph.reduce("mean" if reduction == _MEAN else "sum", squares, range(len(squares.shape)))
-    return graph.reshape(squares, call.shape)

@@ -38,6 +38,24 @@ def _topk(call: Call, x: Value, k: int, axis: int, largest: bool, _sorted: bool)
     return _top(call.graph, x, axis, k, largest)
 
 
+@rule("sort argsort")
+def _sort(call: Call, x: Value, *args: Any) -> Any:
+    """Equal elements keep their order."""
+    axis, descending = args[-2:]
+    values, places = _top(call.graph, x, axis, x.shape[axis], descending)
+    return places if call.name == "argsort" else [values, places]
+
+
+@rule("norm linalg_vector_norm")
+def _length(call: Call, x: Value, order: float | None = 2, axes: Any = None, *_: Any) -> Value:
+    require(order in (2, None), "of another order than 2")
+    graph, lines = call.graph, _as_one_axis(call.graph, call.value(x, "f32"), axes)
+    squares = graph.reduce("sum", graph.combine("mul", lines, lines), [-1])
+    is_zero = graph.compare(squares, "eq", graph.constant(0))  # where torch takes the gradient for 0
+    roots = graph.pure("pow", graph.masked_fill(squares, is_zero, 1), exponent=0.5)
+    return graph.reshape(graph.masked_fill(roots, is_zero, 0), call.shape)
+
+
 @rule("argmax argmin")
 def _place_of_extreme(call: Call, x: Value, axis: int | None, _keep: bool) -> Value:
     lines = _as_one_axis(call.graph, x, None if axis is None else [axis])
@@ -91,27 +109,3 @@ def _log_of_sum(call: Call, x: Value, axes: list[int], _keep: bool) -> Value:
 def _log_softmax(call: Call, x: Value, axis: int, _dtype: object) -> Value:
     x = call.value(x, call.dtype)
     return call.graph.combine("sub", x, _logsumexp(call.graph, x, axis))
-
-
-def _cut_to(graph: Graph, x: Value, places: Value, but: int | None = None) -> Value:
-    """torch's indices may be shorter than their tensor along any axis."""
-    for axis, size in enumerate(places.shape):
-        if but is None or axis != but % len(x.shape):
-            x = graph.slice(x, axis, 0, size)
-    return x
-
-
-@rule("gather")
-def _gather(call: Call, x: Any, axis: int, index: Any, _sparse: bool) -> Value:
-    places = call.value(index)
-    lined_up = _cut_to(call.graph, call.value(x), places, axis)
-    return call.graph.pure("gather", lined_up, places, shape=call.shape, axis=axis)
-
-
-@rule("scatter_add")
-def _scatter_add(call: Call, x: Any, axis: int, index: Any, added: Any) -> Value:
-    x, places = call.value(x), call.value(index)
-    require(_resized(x, axis, 0) == _resized(places, axis, 0), "with indices for a part of its tensor")
-    return call.graph.pure(
-        "scatter_add", x, places, _cut_to(call.graph, call.value(added), places), axis=axis
-    )

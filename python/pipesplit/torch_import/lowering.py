@@ -8,7 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from . import layer_rules, line_rules, tensor_rules  # noqa: F401  (they fill RULES)
+from . import convolution_rules, index_rules, layer_rules, line_rules, loss_rules, tensor_rules  # noqa: F401  (they fill RULES)
+from .aliases import Aliases, op_name, writes, written_through
 from .call import RULES, Call, Constants, Unsupported, dtype_name, require
 from .graph import Graph, Value
 
@@ -33,36 +34,9 @@ def _scope_of(node: Node) -> str:
     return str(stack[-1][0] + "." if stack else "").removeprefix("model.").removesuffix(".")
 
 
-def _op_name(node: Node) -> str:
-    name: str = getattr(node.target, "__name__", str(node.target)).split(".")[0]
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
-class _Aliases:
-    """Which nodes share memory. An op in place is a plain op if nothing reads the old contents after it."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._position = {node: i for i, node in enumerate(nodes)}
-        self._owner: dict[Node, Node] = {}
-        self._sharers: dict[Node, list[Node]] = {}
-        for node in nodes:
-            shares = self._is_view(node) or node.target is operator.getitem and self._is_view(node.args[0])
-            self._owner[node] = self._owner[node.all_input_nodes[0]] if shares else node
-            self._sharers.setdefault(self._owner[node], []).append(node)
-
-    @staticmethod
-    def _is_view(node: Any) -> bool:
-        returns = node.target._schema.returns if hasattr(node.target, "_schema") else []
-        if _op_name(node) == "dropout" and not (node.args[1] and node.args[2]):
-            return True
-        return bool(returns) and returns[0].alias_info is not None
-
-    def check_write(self, node: Node, is_live: bool) -> None:
-        owner, now = self._owner[node.all_input_nodes[0]], self._position[node]
-        require(owner.op != "placeholder", "in place, on an input, parameter or buffer")
-        earlier = [sharer for sharer in self._sharers[owner] if self._position[sharer] < now]
-        read_later = any(self._position[user] > now for sharer in earlier for user in sharer.users)
-        require(not (is_live and read_later), "in place, on a tensor that has other views")
+def _all_arguments(node: Any, args: Any, kwargs: Any) -> list[Any]:
+    rest = node.target._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(arg.name, arg.default_value) for arg in rest)]
 
 
 class Lowering:
@@ -73,7 +47,7 @@ class Lowering:
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         nodes = list(module.graph.nodes)
-        aliases = _Aliases(nodes)
+        aliases = Aliases(nodes)
         known: dict[Node, Any] = dict(
             zip((node for node in nodes if node.op == "placeholder"), inputs, strict=True)
         )
@@ -84,10 +58,28 @@ class Lowering:
                 self._graph.scope = _scope_of(node)
                 args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
                 try:
-                    known[node] = self._lower(node, aliases, args, kwargs)
+                    if writes(node):
+                        aliases.check_write(node)
+                    known[node] = self._lower(node, args, kwargs)
+                    if writes(node) and _is_live((args, kwargs, known[node])):
+                        self._spread_write(node, aliases, known)
                 except Unsupported as cause:
                     known[node] = self._pass_over(node, str(cause))
         return map_arg(nodes[-1].args[0], known.__getitem__)
+
+    def _spread_write(self, node: Node, aliases: Aliases, known: dict[Node, Any]) -> None:
+        """Gives the base of what was written its new value, and takes the views that are read later anew."""
+        if not (outdated := aliases.outdated_by(node)):
+            return
+        value = Call(self._graph, self._constants, "write", None).value
+        new = value(known[node])
+        for view in aliases.way_to_base(node)[:-1]:
+            base, *settings = _all_arguments(view, *map_arg((view.args, view.kwargs), known.__getitem__))
+            new = written_through(self._graph, view, settings, value(base), new)
+        known[outdated[0]] = new
+        for view in outdated[1:]:
+            args, kwargs = map_arg((view.args, view.kwargs), known.__getitem__)
+            known[view] = args[0] if writes(view) else self._lower(view, args, kwargs)
 
     def _pass_over(self, node: Node, cause: str) -> Any:
         """Notes the op, and stands in for its results, so that one walk finds all such ops."""
@@ -105,9 +97,9 @@ class Lowering:
 
         return map_aggregate(node.meta.get("val"), stand_in)
 
-    def _lower(self, node: Node, aliases: _Aliases, args: Any, kwargs: Any) -> Any:
+    def _lower(self, node: Node, args: Any, kwargs: Any) -> Any:
         target: Any = node.target
-        name, is_live = _op_name(node), _is_live((args, kwargs))
+        name, is_live = op_name(node), _is_live((args, kwargs))
         if target is operator.getitem:
             return args[0][args[1]]
         if name in _IGNORED:
@@ -115,20 +107,18 @@ class Lowering:
         if name in _BLOCKS:
             return self._lower_block(name, args)
         schema = getattr(target, "_schema", None)
-        if schema and schema.is_mutable:
-            aliases.check_write(node, is_live)
         if not is_live and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
             return target(*args, **kwargs)
-        if not schema or target.namespace != "aten" or name not in RULES:
+        name = name if not schema or target.namespace == "aten" else f"{target.namespace}.{name}"
+        if not schema or name not in RULES:
             raise Unsupported
         examples = _leaves(node.meta["val"])
         require(
             all(isinstance(size, int) for x in examples for size in x.shape),
             "with a size that the data decides",
         )
-        rest = [kwargs.get(arg.name, arg.default_value) for arg in schema.arguments[len(args) :]]
         call = Call(self._graph, self._constants, name, node.meta["val"])
-        lowered = RULES[name](call, *args, *rest)
+        lowered = RULES[name](call, *_all_arguments(node, args, kwargs))
         if isinstance(lowered, Value):  # an op in place keeps its first argument's element type
             return self._graph.cast(lowered, call.dtype)
         return lowered

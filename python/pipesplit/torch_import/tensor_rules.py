@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .call import Call, dtype_name, require, rule, torch_dtype
-from .graph import Value
+from .graph import Graph, Value
 from .patterns import recognise
 
 
@@ -47,10 +47,15 @@ def _repeat(call: Call, x: Value, repeats: list[int]) -> Value:
     return call.graph.reshape(repeated, call.shape)
 
 
-@rule("zeros_like new_zeros new_empty ones_like new_ones full_like new_full")
+@rule("zeros_like new_zeros new_empty empty_like zero ones_like new_ones full_like new_full")
 def _filled(call: Call, _x: Value, *args: Any) -> torch.Tensor:
     number = args[call.name == "new_full"] if "full" in call.name else "ones" in call.name
     return torch.full(call.shape, number, dtype=call.example.dtype)
+
+
+@rule("copy fill")
+def _overwrite(call: Call, _x: Any, new: Any, *_: Any) -> Value:
+    return call.graph.broadcast(call.value(new, call.dtype), call.shape)
 
 
 @rule("permute")
@@ -120,31 +125,6 @@ def _pad(call: Call, x: Value, widths: list[int], mode: str, number: float | Non
     return x
 
 
-def take_rows(call: Call, table: Value, ids: Any) -> Value:
-    """Rows of a matrix. Constant ids that count upwards, such as positions, make a slice."""
-    graph, shape = call.graph, (*ids.shape, table.shape[1])
-    if isinstance(ids, torch.Tensor) and ids.numel():
-        first = int(ids.flatten()[0])
-        rising = torch.arange(first, first + ids.numel())
-        if torch.equal(ids.flatten().long().cpu(), rising) and 0 <= first <= table.shape[0] - ids.numel():
-            return graph.reshape(graph.slice(table, 0, first, first + ids.numel()), shape)
-    require(table.dtype not in ("i32", "i64"), "on integers, unless the indices count upwards")
-    rows = graph.pure("embedding", graph.cast(table, "f32"), call.value(ids), shape=shape)
-    return graph.cast(rows, table.dtype)
-
-
-@rule("index")
-def _index(call: Call, x: Any, indices: list[Any]) -> Value:
-    constant = all(
-        isinstance(ids, torch.Tensor) and ids.dtype in (torch.int32, torch.int64) for ids in indices
-    )
-    require(constant, "other than with constant integers on the leading axes")
-    indexed = x.shape[: len(indices)]
-    rows = torch.arange(math.prod(indexed)).reshape(indexed)[tuple(ids.cpu() for ids in indices)]
-    table = call.graph.reshape(x, (math.prod(indexed), math.prod(x.shape[len(indices) :])))
-    return call.graph.reshape(take_rows(call, table, rows), call.shape)
-
-
 def _product(call: Call, a: Value, b: Value) -> Value:
     for x, factor in ((a, b), (b, a)):
         if x.dtype == "f32" and factor.number is not None and math.isfinite(factor.number):
@@ -166,8 +146,35 @@ def _multiply(call: Call, a: Any, b: Any = -1) -> Value:
     return call.graph.broadcast(recognise(call.graph, product), call.shape)
 
 
+def floor_quotient(graph: Graph, a: Value, b: Value) -> Value:
+    """Of i64, for b above 0. Each round of division in f32 gets over twenty more bits right."""
+    quotient, rest = graph.constant(0, "i64"), a
+    for _ in range(3):
+        more = graph.cast(graph.combine("div", graph.cast(rest, "f32"), graph.cast(b, "f32")), "i64")
+        quotient = graph.combine("add", quotient, more)
+        rest = graph.combine("sub", rest, graph.combine("mul", more, b))
+    return graph.combine(
+        "sub", quotient, graph.cast(graph.compare(rest, "lt", graph.constant(0, "i64")), "i64")
+    )
+
+
+@rule("floor_divide remainder")
+def _whole_division(call: Call, a: Any, b: Any) -> Value:
+    require(
+        call.dtype != "f32" and isinstance(b, int) and 0 < b < 2**24,
+        "other than of integers by a positive one",
+    )
+    graph, a, b = call.graph, call.value(a, "i64"), call.value(b, "i64")
+    quotient = floor_quotient(graph, a, b)
+    return (
+        graph.combine("sub", a, graph.combine("mul", quotient, b)) if call.name == "remainder" else quotient
+    )
+
+
 @rule("div true_divide")
 def _divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Value:
+    if rounding == "floor":
+        return _whole_division(call, a, b)
     require(rounding is None, "with rounding")
     return recognise(call.graph, call.graph.combine("div", call.value(a, "f32"), call.value(b, "f32")))
 
@@ -184,6 +191,32 @@ def _power(call: Call, x: Any, exponent: Any = None) -> Value:
 def _function(call: Call, x: Value) -> Value:
     require(call.dtype == "f32", "on integers")
     return call.graph.pure(call.name, call.value(x, "f32"))
+
+
+@rule("log1p softplus log_sigmoid")
+def _log_of_one_more(call: Call, x: Any, beta: float = 1, linear_above: float = 20) -> Value:
+    require(linear_above >= 20, "with a threshold")
+    graph, x = call.graph, call.value(x, "f32")
+    if call.name == "log1p":
+        return _log1p(graph, x)
+    return graph.scale(
+        softplus(graph, graph.scale(x, -1 if call.name == "log_sigmoid" else beta)),
+        -1 if call.name == "log_sigmoid" else 1 / beta,
+    )
+
+
+def _log1p(graph: Graph, x: Value) -> Value:
+    """The second term makes up for what rounding 1 + x lost."""
+    one_more = graph.combine("add", x, graph.constant(1))
+    lost = graph.combine("sub", x, graph.combine("sub", one_more, graph.constant(1)))
+    correction = graph.pure("stop_gradient", graph.combine("div", lost, one_more))
+    return graph.combine("add", graph.pure("log", one_more), correction)
+
+
+def softplus(graph: Graph, x: Value) -> Value:
+    is_positive = graph.compare(x, "gt", graph.constant(0))
+    small = graph.pure("exp", graph.where(is_positive, graph.scale(x, -1), x))
+    return graph.combine("add", graph.where(is_positive, x, graph.constant(0)), _log1p(graph, small))
 
 
 @rule("abs")

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/system/load_module.h"
 #include "runtime/transport/waiting.h"
@@ -28,8 +29,9 @@ struct mpi_session {
   atomic_int queueing; /* threads in take_lock */
   int owners;
   mpi_state state;
-  bool frozen, finishing;
-  bool polled; /* a waiter has tested a transfer since the last advance */
+  bool frozen, finishing, exiting;
+  pid_t process; /* that started MPI; a child of it must not end it */
+  bool polled;   /* a waiter has tested a transfer since the last advance */
   MPI_Comm data, letters;
   int transfers;       /* in flight */
   transfer *unmatched; /* receives whose message has not come, oldest first */
@@ -61,19 +63,31 @@ static void disown(mpi_session *s) {
   free(s);
 }
 
-static const char *initialize(bool *is_ours) {
+/* MPI starts once in a process, and ends at its exit. Where this module started it, the name of MPI_COMM_SELF
+ * says whether a launch is using it, or has failed and left it so. */
+static const char IDLE[] = "pipesplit, idle", TAKEN[] = "pipesplit, taken";
+
+static bool is_marked(const char *mark) {
+  char name[MPI_MAX_OBJECT_NAME];
+  MPI_Comm_get_name(MPI_COMM_SELF, name, &(int){0});
+  return strcmp(name, mark) == 0;
+}
+
+static const char *initialize(bool *is_first) {
   int started = 0, ended = 0, level = 0;
   MPI_Finalized(&ended);
-  if (ended) return "it has ended in this process; to launch more than once, call MPI_Init_thread yourself";
+  if (ended) return "it has ended in this process";
   MPI_Initialized(&started);
-  *is_ours = !started;
-  if (started) {
+  *is_first = !started;
+  if (started && is_marked(TAKEN)) return "an earlier launch in this process has failed, or is still running";
+  if (started && !is_marked(IDLE)) {
     MPI_Query_thread(&level);
     return level == MPI_THREAD_MULTIPLE ? NULL : "this program must start it with MPI_THREAD_MULTIPLE";
   }
-  if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level) != MPI_SUCCESS)
+  if (!started && MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level) != MPI_SUCCESS)
     return "MPI_Init_thread failed";
-  return level >= MPI_THREAD_SERIALIZED ? NULL : "this MPI library does not support threads";
+  MPI_Comm_set_name(MPI_COMM_SELF, TAKEN);
+  return started || level >= MPI_THREAD_SERIALIZED ? NULL : "this MPI library does not support threads";
 }
 
 /* The communicators are never freed: a late letter could otherwise reach the next user of their numbers. */
@@ -113,10 +127,33 @@ static void drop_sent_letters(mpi_session *s) {
   }
 }
 
+static void await_end_of_mpi(int status, void *argument) {
+  mpi_session *s = argument;
+  if (status || getpid() != s->process) return; /* the launcher ends a job that has failed */
+  pthread_mutex_lock(&s->lock);
+  s->exiting = true;
+  pthread_cond_broadcast(&s->changed);
+  while (s->exiting) pthread_cond_wait(&s->changed, &s->lock);
+  pthread_mutex_unlock(&s->lock);
+}
+
+/* On the thread that started MPI, with the lock held. */
+static void end_mpi_at_exit(mpi_session *s) {
+  s->process = getpid();
+  bool is_told = on_exit(await_end_of_mpi, s) == 0;
+  while (is_told && !s->exiting) pthread_cond_wait(&s->changed, &s->lock);
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (!ended && is_marked(IDLE)) MPI_Finalize();
+  s->exiting = false;
+  pthread_cond_broadcast(&s->changed);
+  pthread_mutex_unlock(&s->lock);
+}
+
 static void *live(void *argument) {
   mpi_session *s = argument;
-  bool is_ours = false;
-  const char *problem = initialize(&is_ours);
+  bool is_first = false;
+  const char *problem = initialize(&is_first);
   mpi_state state = problem ? (mpi_state){.phase = MPI_PHASE_ENDED, .problem = problem} : join_world(s);
   pthread_mutex_lock(&s->lock);
   s->state = state;
@@ -124,11 +161,14 @@ static void *live(void *argument) {
   if (s->finishing) {
     pthread_mutex_unlock(&s->lock);
     while (s->outgoing) drop_sent_letters(s);
-    if (is_ours) MPI_Finalize();
+    if (is_marked(TAKEN)) MPI_Comm_set_name(MPI_COMM_SELF, IDLE);
     pthread_mutex_lock(&s->lock);
   }
   s->state.phase = MPI_PHASE_ENDED;
-  disown(s);
+  if (is_first && s->finishing)
+    end_mpi_at_exit(s);
+  else
+    disown(s);
   return NULL;
 }
 

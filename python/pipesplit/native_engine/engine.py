@@ -1,0 +1,192 @@
+"""A step's loss and gradients from our own kernels. The update is left to the user's optimizer."""
+
+import json
+import socket
+import tempfile
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .._library import Error, checksum
+from ..compiler import Plan, split
+from ..holdings import Holdings, give_room
+from ..torch_engine.batches import MicroBatch, micro_batches_of
+from ..torch_engine.tracing import Objective, numbers_of
+from ..torch_engine.world import World
+from ..torch_import import Gradients, import_gradients
+from ..torch_import.habits import attributes_of, refuse_hooks
+from .ranks import Ranks
+
+_ALIGNMENT = 64
+_GRADIENT = "@gradient"
+
+
+@dataclass
+class _Compiled:
+    imported: Gradients
+    plan: Plan
+    users: dict[str, set[int]] = field(default_factory=dict)  # the ranks that read each tensor
+    makers: dict[str, int] = field(default_factory=dict)  # the rank that ends with each gradient
+
+    def __post_init__(self) -> None:
+        rank_of = {stage: rank for rank, stages in self.plan.stages.items() for stage in stages}
+        for program in json.loads(self.plan.to_json())["programs"]:
+            for name in (*program["inputs"], *program["outputs"]):
+                if name in self.imported.tensors:
+                    self.users.setdefault(name, set()).add(rank_of[program["stage"]])
+                elif name.endswith(_GRADIENT) and program["type"] == "opt":
+                    self.makers[name.removesuffix(_GRADIENT)] = rank_of[program["stage"]]
+
+
+def _even_count(rows: int, wanted: int, dp: int) -> int:
+    """A plan's micro-batches are all of one size, so there may have to be more than were asked for."""
+    share = dp if rows % dp == 0 else 1
+    return next(n for n in range(min(wanted, rows), rows + 1) if rows % n == 0 and n % share == 0)
+
+
+def _lendable(x: torch.Tensor) -> torch.Tensor:
+    give_room(x)
+    if not x.is_contiguous() or x.data_ptr() % _ALIGNMENT:
+        x.data = x.data.clone(memory_format=torch.contiguous_format)
+    return x
+
+
+class NativeEngine:
+    """Plans stay compiled. Only the latest for training and the latest for evaluation hold memory."""
+
+    def __init__(
+        self, objective: Objective, world: World, holdings: Holdings, micro_batches: int, schedule: str
+    ) -> None:
+        if world.device.type != "cpu" or len(set(world.gather(socket.gethostname()))) > 1:
+            raise Error('the native engine runs on the CPUs of one host; engine="torch" can do more', "usage")
+        self.objective, self.world, self.holdings = objective, world, holdings
+        self.micro_batches, self.schedule = micro_batches, schedule
+        self.plan: Plan | None = None
+        self._imported: dict[Hashable, Gradients] = {}
+        self._compiled: dict[Hashable, _Compiled] = {}
+        self._open: dict[bool, tuple[Hashable, Ranks]] = {}
+        self._gradients: dict[str, torch.Tensor] = {}
+        self._store = tempfile.TemporaryDirectory(prefix="pipesplit-") if world.size > 1 else None
+        self._folder = world.gather(self._store and self._store.name)[0]
+
+    def _setting(self) -> Hashable:
+        """All that a program has folded in, beside the batch's sizes."""
+        held = attributes_of(self.objective).values()
+        constants = (x for x in held if torch.is_tensor(x) and not isinstance(x, torch.nn.Parameter))
+        return (
+            *numbers_of(self.objective).items(),
+            *((id(x), x.requires_grad, x.dtype, x.shape) for x in self.objective.parameters()),
+            *(
+                checksum(x.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes())
+                for x in constants
+            ),
+        )
+
+    def _import(self, example: MicroBatch, trains: bool) -> Gradients:
+        model, loss, batch = self.objective.model, self.objective.loss, example.holding(example.tensors)
+        if isinstance(loss, torch.nn.Module) and any(x.requires_grad for x in loss.parameters()):
+            raise Error("the loss has parameters of its own")
+        if not isinstance(batch, dict) and (loss is None or len(batch) != 2):
+            raise ValueError(
+                "a batch is a dict of forward's arguments; or (inputs, target), which needs `loss`"
+            )
+        inputs, target = (batch, None) if isinstance(batch, dict) else (batch[:1], batch[1])
+        made = import_gradients(model, inputs, loss, target, trains, not self.holdings.unread)
+        if len(made.inputs) != len(example.tensors):
+            raise Error(
+                "the batch has tensors inside a list or a dict of its own, or arrays that are not torch's"
+            )
+        return made
+
+    def _compile(self, example: MicroBatch, trains: bool, count: int, dp: int) -> _Compiled:
+        key = (example.form, trains, self._setting())
+        try:
+            if trains:
+                refuse_hooks(self.objective)
+            if key not in self._imported:
+                self._imported[key] = self._import(example, trains)
+        except Error as cause:
+            raise Error(
+                f'{cause}\nThe native engine cannot run this, but engine="torch" can.', cause.kind
+            ) from None
+        if (key, count, dp) not in self._compiled:
+            imported, fills = self._imported[key], trains and count % (self.micro_batches * dp) == 0
+            schedule = self.schedule if fills else "1f1b"
+            plan = split(
+                imported.program,
+                self.world.pp,
+                count // dp,
+                schedule,
+                dp=dp,
+                precision=self.objective.precision,
+            )
+            self._compiled[key, count, dp] = _Compiled(imported, plan)
+        return self._compiled[key, count, dp]
+
+    def _ranks_for(self, compiled: _Compiled, trains: bool, is_alone: bool, seed: int) -> Ranks:
+        world = self.world
+        lent = {name: _lendable(compiled.imported.tensors[name]) for name in compiled.users}
+        for name in compiled.makers:
+            if name not in self._gradients or self._gradients[name].shape != lent[name].shape:
+                self._gradients[name] = torch.empty_like(lent[name], requires_grad=False)
+            lent[name + _GRADIENT] = self._gradients[name]
+        key = (id(compiled), is_alone, seed, *(x.data_ptr() for x in lent.values()))
+        if trains in self._open and any(world.gather(self._open[trains][0] != key)):
+            self._open.pop(trains)[1].close()
+        if trains not in self._open:
+            rank = world.ranks[0] * world.replicas + world.replica
+            place = None if is_alone else (rank, world.size, f"{self._folder}/{int(trains)}")
+            self._open[trains] = (
+                key,
+                Ranks(compiled.plan, lent, place, seed=seed % 2**64, timeout=world.timeout),
+            )
+        return self._open[trains][1]
+
+    def run(self, batch: Any, trains: bool, dp: int, seed: int, steps: int) -> float:
+        """Returns the loss. If it trains, the parameters that this process owns then have their `grad`."""
+        world, holdings = self.world, self.holdings
+        whole = micro_batches_of(batch, 1, world.device)[0]
+        count = _even_count(whole.rows, self.micro_batches * dp, dp)
+        # Replicas run one plan, so rows that they cannot share evenly are computed by every process.
+        is_alone = world.size == 1 or count % dp != 0
+        example = micro_batches_of(batch, count, world.device)[0]
+        compiled = self._compile(example, trains, count, 1 if is_alone else dp)
+        tensors = compiled.imported.tensors
+        known_as = {id(x): name for name, x in self.objective.tensors().items()}
+        for name, users in compiled.users.items():
+            if id(tensors[name]) in known_as:
+                holdings.bring(
+                    known_as[id(tensors[name])], tensors[name], range(world.pp) if is_alone else sorted(users)
+                )
+        ranks = self._ranks_for(compiled, trains, is_alone, seed)
+        try:
+            loss = ranks.step(dict(zip(compiled.imported.inputs, whole.tensors, strict=True)), steps)
+        except Error:
+            del self._open[trains]
+            raise
+        world.gather(None)  # none may leave, and so stop the others, before all have finished
+        for name, maker in compiled.makers.items():
+            owner = holdings.prepare_update(known_as[id(tensors[name])], tensors[name], maker)
+            world.move(self._gradients[name], maker, owner)
+            if owner in world.ranks:
+                tensors[name].grad = self._gradients[name]
+        self.plan = compiled.plan if trains else self.plan
+        return loss
+
+    def update(self, optimizer: torch.optim.Optimizer) -> None:
+        """Where the user has left the choice to torch, Adam takes its kernel that makes one pass."""
+        is_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+        free = [
+            group
+            for group in (optimizer.param_groups if is_adam else ())
+            if group["fused"] is None and group["foreach"] is None and not group["differentiable"]
+        ]
+        try:
+            for group in free:
+                group["fused"] = True
+            optimizer.step()
+        finally:
+            for group in free:
+                group["fused"] = None
