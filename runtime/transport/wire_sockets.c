@@ -1,7 +1,7 @@
 /* Between processes of one host, over a Unix socket for each pair. A receive says that it is ready, and only
  * then does the send put its bytes on the socket, so nothing waits in a buffer for its place. A thread of the
  * wire's own moves the bytes while the rank computes. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for accept4 */
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>

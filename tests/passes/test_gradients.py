@@ -35,6 +35,24 @@ def cross_entropy(logits):
     return -np.log(picked)[LABELS >= 0].sum()
 
 
+def rotary(x):
+    angles = np.arange(3)[:, None, None] * 100.0 ** -(np.arange(4) % 2 / 2)
+    x = x.reshape(2, 3, 2, 4)
+    return (x * np.cos(angles) + np.roll(x, 2, -1) * [-1, -1, 1, 1] * np.sin(angles)).reshape(2, 3, 8)
+
+
+def class_terms(logits):
+    """Of the classes from 1 on."""
+    own = (logits * (LABELS[..., None] == np.arange(1, 4))).sum(-1)
+    return np.stack([np.log(np.exp(logits).sum(-1)), own], -1)
+
+
+ROTATIONS = "".join(
+    f'%{part} = rotation {{part = "{part}", theta = 100}} : f32[3, 4]\n' for part in ("cos", "sin")
+)
+FIRST = "%first = constant {value = 1} : i64[1]\n"
+
+
 def gelu_tanh(x):
     return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
 
@@ -130,6 +148,14 @@ RULES = [
     ("%y = mean(%a)", [(2, 3)], np.mean),
     ('%y = cast(%a) {to = "f32"}', [(3,)], lambda a: a),
     ("%y, %n = cross_entropy(%a, %labels)", [(2, 3, 4)], cross_entropy),
+    (FIRST + "%y = class_terms(%a, %labels, %first) {size = 4}", [(2, 3, 3)], class_terms),
+    (
+        FIRST + "%y = head_terms(%a, %b, %labels, %first, %c) {size = 4}",
+        [(2, 3, 5), (3, 5), (3,)],
+        lambda a, b, c: class_terms(a @ b.T + c),
+    ),
+    (ROTATIONS + "%y = rotary(%a, %cos, %sin) {heads = 2}", [(2, 3, 8)], rotary),
+    ("%y = swiglu(%a, %b)", [(3, 7), (3, 7)], lambda a, b: a / (1 + np.exp(-a)) * b),
     ("%y = broadcast(%a) : f32[2, 3, 4]", [(3, 1)], lambda a: np.broadcast_to(a, (2, 3, 4))),
     ("%y = pad(%a) {axis = 0, start = 1} : f32[5]", [(2,)], lambda a: np.pad(a, (1, 2))),
 ]

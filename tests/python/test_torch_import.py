@@ -81,7 +81,7 @@ def ops_in(text):
 
 
 @pytest.mark.parametrize(
-    ("kind", "layers"), [("gpt2", {"gelu", "layer_norm"}), ("llama", {"rms_norm", "silu"})]
+    ("kind", "layers"), [("gpt2", {"gelu", "layer_norm"}), ("llama", {"rms_norm", "swiglu", "rotary"})]
 )
 def test_a_language_model_trains_on_our_layers(kind, layers):
     ops = ops_in(check_training(language_model(kind), sentences(False), steps=5))
@@ -107,6 +107,22 @@ def test_padding_masks_are_inputs(kind, settings):
     check_training(language_model(kind, **settings), sentences(True))
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_bf16_gradients_are_as_close_to_float64_as_autocasts(kind):
+    model, data = language_model(kind), sentences(True)
+    for x in model.parameters():
+        x.data += 0.1 * torch.randn_like(x)
+    exact = copy.deepcopy(model).double()
+    exact(**data).loss.backward()
+    program, weights = pipesplit.from_torch(model, data, optimizer="sgd", lr=1024)
+    after = pipesplit.run(pipesplit.split(program, 2, precision="bf16"), data, weights).state_dict()
+    with torch.autocast("cpu", torch.bfloat16):
+        model(**data).loss.backward()
+    pairs = list(zip(model.named_parameters(), exact.parameters(), strict=True))
+    ours = sum(((x - after[name]) / 1024 - y.grad).square().sum() for (name, x), y in pairs).sqrt()
+    assert ours < 1.5 * sum((x.grad - y.grad).square().sum() for (_, x), y in pairs).sqrt()
+
+
 def test_dropout_does_not_depend_on_the_split():
     data = sentences(False)
     example = {name: x[:2] for name, x in data.items()}
@@ -117,7 +133,8 @@ def test_dropout_does_not_depend_on_the_split():
         pipesplit.run(pipesplit.split(program, pp, 2), data, weights, seed=seed).losses
         for pp, seed in ((1, 0), (3, 0), (1, 1))
     ]
-    assert program.text.count("= dropout(") == 7 and losses[0] == losses[1] != losses[2]
+    assert (program.text.count("= dropout("), program.text.count("dropout = 0.1")) == (5, 2)
+    assert losses[0] == losses[1] != losses[2]
 
 
 def test_an_mlp_trains_with_groups_frozen_parts_and_marks():
@@ -165,6 +182,34 @@ def in_place(h):
     return y.masked_fill_(h > 0, 2).add_(h, alpha=3)
 
 
+def through_views(h):
+    shifted = h.new_zeros(h.shape)
+    earlier = shifted[:, 1]
+    shifted[:, 1:, :-2] = h[:, :-1, 2:]
+    shifted[..., -1] = 3
+    shifted.transpose(1, 2)[:, 0].add_(h[..., 1])
+    return shifted + earlier[:, None]
+
+
+def ranks(h):
+    return h.argsort(dim=-1, stable=True)
+
+
+def indexed(h):
+    rows, places = torch.arange(len(h))[:, None], ranks(h)[:, 0, :4]
+    return (
+        h[rows, :, places - 6] + h[rows, places % 4, places][..., None] + ranks(h)[rows, 1, places][:, None]
+    )
+
+
+def written_at_indices(h):
+    rows, places = torch.arange(len(h))[:, None], ranks(h)[..., :2]
+    y = h.scatter(-1, places, 2.0) + torch.zeros_like(h).scatter(-1, places, h[..., :2] ** 2)
+    y[rows, :, places[:, 0]] = h[:, :2, :4]
+    y[h > 1] = 0.5
+    return y.index_add(1, torch.tensor([0, 0]), h[:, 2:]).index_copy(2, torch.tensor([4]), h[..., :1])
+
+
 FORMULAS = {
     "shapes": lambda h: (
         h.permute(0, 2, 1).flatten(1).unflatten(1, (2, 12)).mT.unsqueeze(-1).repeat(1, 1, 2, 3)
@@ -200,6 +245,28 @@ FORMULAS = {
     ),
     "no gradient": without_gradient,
     "in place": in_place,
+    "writes through views": through_views,
+    "indices": indexed,
+    "writes at indices": written_at_indices,
+    "sorting": lambda h: (
+        h.sort(descending=True)[0] * (ranks(h) % 4 + (ranks(h) - 3) * 10**15 // 7 % 5)
+        + F.one_hot(h.argmax(-1), 6)
+    ),
+    "convolutions": lambda h: (
+        F.conv1d(h, torch.linspace(-1, 1, 24).view(4, 2, 3), torch.arange(4.0), 2, 2, 2, 2).sum(-1, True)
+        + F.conv2d(h[:, None], torch.linspace(-1, 1, 6).view(1, 1, 3, 2), padding=(1, 0))[:, 0]
+    ),
+    "soft functions": lambda h: (
+        F.softplus(30 * h, 2) + F.logsigmoid(h) + (h * h).log1p() + F.normalize(h, dim=1)
+    ),
+    "losses of each row": lambda h: (
+        F.cross_entropy(
+            h, h.argmin(1), torch.arange(1.0, 5), ignore_index=2, reduction="none", label_smoothing=0.2
+        )
+        + F.cross_entropy(h, (2 * h).softmax(1), reduction="none", label_smoothing=0.1)
+        + F.nll_loss(h, h.argmax(1), reduction="none")
+        + F.binary_cross_entropy_with_logits(h, h.sigmoid() / 2, reduction="none").sum(1)
+    ),
 }
 
 
@@ -221,24 +288,24 @@ def test_without_an_optimizer_it_runs_forward():
 
 
 def written_through_a_view(h):
-    h[:, 0].mul_(2)
+    h[:, ::2].mul_(2)
     return h
 
 
 def test_all_unsupported_ops_are_listed_with_their_modules():
     parts = [
-        nn.Conv1d(4, 4, 1),
-        nn.Softplus(),
-        nn.Conv1d(4, 4, 1),
+        nn.ConvTranspose1d(4, 4, 1),
+        nn.Mish(),
+        nn.ConvTranspose1d(4, 4, 1),
         nn.BatchNorm1d(4),
         Formula(written_through_a_view),
     ]
     model = nn.Sequential(*parts, Formula(lambda h: h + torch.randn(6)))
-    with pytest.raises(pipesplit.UnsupportedOps, match="aten.conv1d.default, in 0, 2") as raised:
+    with pytest.raises(pipesplit.UnsupportedOps, match="aten.conv_transpose1d.default, in 0, 2") as raised:
         pipesplit.from_torch(model, torch.randn(2, 4, 6))
     assert {op.split(".")[1] for op in raised.value.ops} == {
-        "conv1d",
-        "softplus",
+        "conv_transpose1d",
+        "mish",
         "add_",
         "batch_norm",
         "mul_",

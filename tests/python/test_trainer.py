@@ -12,6 +12,7 @@ from harness import ROOT
 torch = pytest.importorskip("torch")
 
 import trainer_script as script  # noqa: E402
+from safetensors.torch import save_file  # noqa: E402
 from test_torch_fidelity import LOSSES, Model, batch, function_with, sgd  # noqa: E402
 
 import pipesplit  # noqa: E402
@@ -51,6 +52,50 @@ def test_a_step_is_one_pass_over_the_batch(name, micro_batches):
     )
 
 
+@pytest.mark.parametrize("name", ["class weights", "summed squares"])
+def test_the_native_engine_too_where_the_rows_do_not_divide(name):
+    assert_trains_as_torch(Model(loss=MORE_LOSSES[name]), [batch()] * 2, micro_batches=4, engine="native")
+
+
+def test_a_contrastive_loss_is_a_mean_over_the_micro_batches():
+    model = Model(loss=lambda _, z, y: torch.nn.functional.cross_entropy(z @ z.T, torch.arange(len(z))) / 2)
+    parts = [model(**{key: x.chunk(2)[i] for key, x in batch().items()}).item() for i in range(2)]
+    loss = pipesplit.Trainer(model, sgd(model), 2, 2, "native").step(batch()).loss
+    assert loss == pytest.approx(sum(parts) / 2, rel=1e-5)
+
+
+def test_the_native_engine_names_what_it_lacks_and_follows_a_changed_buffer():
+    model = Model(lambda _, h: h.lgamma())
+    with pytest.raises(pipesplit.Error, match='(?s)lgamma.*engine="torch" can'):
+        pipesplit.Trainer(model, sgd(model), 2, 3, "native").step(batch())
+    model = Model(lambda model, h: model.inner(h) * model.gain)
+    model.register_buffer("gain", torch.ones(1))
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 0), 2, 3, "native")
+    first, plan = trainer.step(batch()).loss, trainer.plan
+    assert trainer.step(batch()).loss == first and trainer.plan is plan
+    model.gain.data.fill_(2)
+    assert trainer.step(batch()).loss == pytest.approx(model(**batch()).item()) != first
+
+
+def test_a_hugging_face_model_loads_on_the_meta_device(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=20, tie_word_embeddings=True, **sizes)
+    saved, ids = transformers.LlamaForCausalLM(config).bfloat16(), torch.randint(20, (4, 5))
+    saved.save_pretrained(tmp_path, max_shard_size="2KB")
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(config)
+    trainer, data = pipesplit.Trainer(model, sgd(model), 2, 2), {"input_ids": ids, "labels": ids}
+    with pytest.raises(pipesplit.Error, match="meta device; first call load"):
+        trainer.step(data)
+    trainer.load(tmp_path)
+    expected = transformers.LlamaForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)(**data).loss
+    assert trainer.step(data).loss == pytest.approx(expected.item(), rel=1e-5)
+    min(tmp_path.glob("*.safetensors")).write_bytes(b"cut")
+    with pytest.raises(pipesplit.Error, match="cannot read the weights in .*00001-of"):
+        trainer.load(tmp_path)
+
+
 def test_a_function_keeps_its_own_backward():
     assert_trains_as_torch(Model(function_with(lambda gradient: -gradient)), [batch()] * 2)
 
@@ -78,9 +123,14 @@ def test_sizes_that_were_seen_compile_nothing_and_a_changed_number_is_followed()
     assert trainer.step(batch()).loss == pytest.approx(model(**batch()).item()) != first
 
 
+@pytest.fixture(scope="module", params=["torch", "native"])
+def engine(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def alone():
-    return script.train(1)
+def alone(engine):
+    return script.train(engine, 1)
 
 
 def assert_same(found, expected, tolerance=0):
@@ -89,11 +139,11 @@ def assert_same(found, expected, tolerance=0):
 
 
 @pytest.mark.parametrize(("pp", "schedule"), [(2, "zbv"), (3, "auto")])
-def test_the_same_bits_in_any_layout_with_dropout(alone, pp, schedule):
-    assert_same(script.train(pp, schedule=schedule), alone)
+def test_the_same_bits_in_any_layout_with_dropout(engine, alone, pp, schedule):
+    assert_same(script.train(engine, pp, schedule=schedule), alone)
 
 
-def in_processes(folder, pp, dp, *more):
+def in_processes(folder, engine, pp, dp, *more):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -104,7 +154,7 @@ def in_processes(folder, pp, dp, *more):
         "GLOO_SOCKET_IFNAME": "lo",
     }
     environment = os.environ | meeting | {"PYTHONPATH": str(ROOT / "python")}
-    line = [sys.executable, script.__file__, str(pp), str(dp), "out", *more]
+    line = [sys.executable, script.__file__, engine, str(pp), str(dp), "out", *more]
     started = [
         subprocess.Popen(
             line, cwd=folder, env=environment | {"RANK": str(rank)}, stderr=subprocess.PIPE, text=True
@@ -114,19 +164,24 @@ def in_processes(folder, pp, dp, *more):
     return [process.communicate(timeout=300)[1] for process in started]
 
 
-def test_processes_give_the_same_bits_and_their_checkpoint_resumes_alone(alone, tmp_path):
-    errors = in_processes(tmp_path, 2, 1, "kept")
+def test_processes_give_the_same_bits_and_their_checkpoint_resumes_alone(engine, alone, tmp_path):
+    """They start on the meta device."""
+    (tmp_path / "weights").mkdir()
+    state = list(script.Model(engine).state_dict().items())
+    for shard in range(2):
+        save_file(dict(state[shard::2]), tmp_path / "weights" / f"{shard}.safetensors")
+    errors = in_processes(tmp_path, engine, 2, 1, "kept")
     for rank in range(2):
         assert (tmp_path / f"out.{rank}").exists(), errors
         assert_same(torch.load(tmp_path / f"out.{rank}"), alone)
-    model = script.Model()
-    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 1), 3, 4, clip_norm=0.5)
+    model = script.Model(engine)
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 1), 3, 4, engine, clip_norm=0.5)
     trainer.load(tmp_path / "kept")
     assert [trainer.step(script.batch_of(2, 1)).loss, trainer.step(script.batch_of(3)).loss] == alone[0][6::3]
 
 
-def test_replicas_are_close(alone, tmp_path):
-    errors = in_processes(tmp_path, 2, 2)
+def test_replicas_are_close(engine, alone, tmp_path):
+    errors = in_processes(tmp_path, engine, 2, 2)
     for rank in range(4):
         assert (tmp_path / f"out.{rank}").exists(), errors
         results, state = torch.load(tmp_path / f"out.{rank}")
@@ -136,7 +191,7 @@ def test_replicas_are_close(alone, tmp_path):
 
 
 def test_a_dead_rank_ends_the_other_which_names_its_job(tmp_path):
-    assert "rank 0 failed in " in in_processes(tmp_path, 2, 1, "kept", "1")[0]
+    assert "rank 0 failed in " in in_processes(tmp_path, "torch", 2, 1, "kept", "1")[0]
 
 
 def test_frozen_parameters_are_written_once_and_another_runs_folder_is_refused(tmp_path):

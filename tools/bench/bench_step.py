@@ -93,13 +93,13 @@ def time_torch(path: Path, side: str, settings: dict[str, str], results: Results
             figures.peak_kib = max(figures.peak_kib, first["peak"] + last["peak"])
 
 
-def best_rate(folder: Path) -> float:
+def best_rate(folder: Path, *flags: str) -> float:
     """FLOP/s of one core, in the fastest of many steps that are only matrix products in cache."""
     lines = ["%x = constant {value = 1} : f32[384, 256]", "%w = param {std = 0.0625} : f32[256, 256]"]
     lines += ["%h0 = linear(%x, %w)", *(f"%h{i + 1} = linear(%h{i}, %w)" for i in range(19))]
     path = folder / "products.pir"
     path.write_text("\n".join([*lines, "%y = sum(%h19)", "output(%y)"]))
-    (steps,), _, _ = watch([run_command(path, "--steps", 200)], ENVIRONMENT)
+    (steps,), _, _ = watch([run_command(path, "--steps", 200, *flags)], ENVIRONMENT)
     return 20 * 2 * 384 * 256 * 256 / min(float(step["seconds"]) for step in steps)
 
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import tempfile
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,14 +115,11 @@ class NativeEngine:
         if (key, count, dp) not in self._compiled:
             imported, fills = self._imported[key], trains and count % (self.micro_batches * dp) == 0
             schedule = self.schedule if fills else "1f1b"
-            plan = split(
-                imported.program,
-                self.world.pp,
-                count // dp,
-                schedule,
-                dp=dp,
-                precision=self.objective.precision,
-            )
+            layout: dict[str, Any] = {"dp": dp, "precision": self.objective.precision}
+            with warnings.catch_warnings():
+                if not trains:
+                    warnings.filterwarnings("ignore", ".*no trainable parameter")
+                plan = split(imported.program, self.world.pp, count // dp, schedule, **layout)
             self._compiled[key, count, dp] = _Compiled(imported, plan)
         return self._compiled[key, count, dp]
 

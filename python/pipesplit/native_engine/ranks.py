@@ -21,7 +21,7 @@ def _abandon(handle: ctypes.c_void_p, interrupt: ctypes.c_int, _held: tuple[Cont
 
 
 class Ranks:
-    """`place` has this process's rank, their number and a folder to meet in. Without it, ranks are threads."""
+    """`place` has this process's rank, their number and a folder to meet in; or None, for threads."""
 
     def __init__(
         self, plan: Plan, lent: Mapping[str, torch.Tensor], place: tuple[int, int, str] | None, **more: Any

@@ -56,7 +56,7 @@ class Aliases:
         return way
 
     def outdated_by(self, node: Node) -> list[Node]:
-        """The earlier nodes that are read after this write to their memory, with all that they are views of."""
+        """The earlier nodes that are read after this write to their memory, and what they are views of."""
         now = self._position[node]
         earlier = [x for x in self._sharers[self._owner[node.all_input_nodes[0]]] if self._position[x] < now]
         read = [x for x in earlier if any(self._position[user] > now for user in x.users)]

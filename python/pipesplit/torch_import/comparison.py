@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from .._library import Error
 from .._tensors import Array
@@ -33,6 +35,14 @@ class _NoDropout(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         if func is torch.ops.aten.bernoulli_.float:  # dropout goes on to divide its mask by this
             return args[0].fill_(args[1] if len(args) > 1 else 0.5)
         return func(*args, **(kwargs or {}))
+
+
+class _InFloat64(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+    """Keeps a model from rounding to float32, as Hugging Face's do before their loss."""
+
+    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map(lambda x: torch.float64 if x is torch.float32 else x, (args, kwargs or {}))
+        return (torch.Tensor.double if func is torch.Tensor.float else func)(*args, **kwargs)
 
 
 def _free_memory() -> int:
@@ -137,6 +147,18 @@ class Comparison:
             if _differs(torch.from_numpy(found[name]).reshape(x.shape), x, _CLOSE_GRADIENT, 1e-4):
                 raise self._mismatch(f"its {name} is not torch's")
 
+    def _precise_steps(self, names: Sequence[str]) -> dict[str, torch.Tensor]:
+        """On a pretrained model, torch's own gradients in float32 may be a hundredth off."""
+        with self._leaving_no_trace(), contextlib.suppress(RuntimeError, TypeError):
+            wide = copy.deepcopy(self._wrapper).double()
+            with _InFloat64():
+                inputs = (x.double() if x.is_floating_point() else x.clone() for x in self._examples)
+                (loss,) = wide.outputs(*inputs).values()
+            wanted = [wide.model.get_parameter(name) for name in names]
+            steps = torch.autograd.grad(loss, wanted, torch.full_like(loss, LARGE), allow_unused=True)
+            return {name: x.to_dense().float() for name, x in zip(names, steps, strict=True) if x is not None}
+        return {}
+
     def require_same_training(self, plan: Plan, trained: Mapping[str, str]) -> None:
         """`plan` takes a step of SGD at the rate LARGE. `trained` gives parameters' names in the program."""
         parameters = dict(self._wrapper.model.named_parameters())
@@ -158,13 +180,16 @@ class Comparison:
             raise self._mismatch(f"its loss is {result.losses[0]:.6g}, and torch's is {loss.item():.6g}")
         floor = 1e-5 * max((x.norm().item() for x in steps if x is not None), default=0)
         floor = max(floor, 1e-5 * LARGE)  # at an optimum, all of them are rounding
+        precise: dict[str, torch.Tensor] | None = None
         for (name, known_as), step in zip(trained.items(), steps, strict=True):
             start = parameters[name].detach()
             end = torch.from_numpy(result.weights[known_as]) if known_as in result.weights else start
             if _differs(
                 start - end, torch.zeros_like(start) if step is None else step, _CLOSE_GRADIENT, floor
             ):
-                raise self._mismatch(f"the gradient of {name} is not torch's")
+                precise = self._precise_steps(list(trained)) if precise is None else precise
+                if name not in precise or _differs(start - end, precise[name], _CLOSE_GRADIENT, floor):
+                    raise self._mismatch(f"the gradient of {name} is not torch's")
             if self._functions and step is not None and not step.any():
                 self.pass_over(f"the gradient of {name} is 0 on the example")
 

@@ -59,7 +59,7 @@ def _indexed_axes(indices: list[Any]) -> list[int]:
 
 
 def _axes_before_indices(axes: list[int]) -> int:
-    """The indices' axes take the place of those that they index, if these are neighbours, or else come first."""
+    """The indices' axes replace those that they index, if these are neighbours, or else come first."""
     return axes[0] if axes[-1] - axes[0] < len(axes) else 0
 
 

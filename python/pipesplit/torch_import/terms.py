@@ -193,6 +193,8 @@ class Terms:
         if op.name == "mean":
             inner = self._factor_of_sum(x.source)
             return inner if x.source in self._statistics else None
+        if op.name == "div" and op.args[1].made_by("cross_entropy"):  # a mean, though its labels are constant
+            return None
         if op.name in ("reshape", "scale") or self._scales(op):
             inner = self._factor_of_sum(next((a for a in op.args if a in self._statistics), op.args[0]))
             by = op.attrs.get("by", op.args[-1].number or 1)

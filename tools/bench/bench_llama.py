@@ -1,0 +1,131 @@
+"""A Hugging Face LLaMA's step on two ranks of one thread each: by side, by op, and with a padding mask."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from bench_step import ENVIRONMENT, best_rate, watch
+from measuring import HERE, PROGRAM, ROOT, need_package, print_header, print_row, spread
+
+need_package("transformers")
+sys.path.insert(0, str(ROOT / "python"))
+
+import torch  # noqa: E402
+from safetensors.torch import save_file  # noqa: E402
+
+import pipesplit  # noqa: E402
+from llama_step import LENGTH, MICRO_BATCHES, STEPS, WORDS, llama  # noqa: E402
+
+AVX2 = {"PIPESPLIT_CPU": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+AVX2 |= {"MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+# Each group's first is what the others are compared with.
+GROUPS = [
+    [
+        ("torch", "bf16"),
+        ("torch.compile", "bf16"),
+        ("run", "bf16"),
+        ("native engine", "bf16"),
+        ("torch engine", "bf16"),
+    ],
+    [("torch", "f32"), ("run", "f32"), ("torch engine", "f32")],
+    [("torch", "f32, AVX2"), ("run", "f32, AVX2"), ("run", "bf16, AVX2")],
+]
+KINDS = {
+    "products": "linear|matmul|head_terms",
+    "attention": "attention",
+    "loss": "cross_entropy|class_terms",
+}
+KINDS |= {"norms": "norm", "SwiGLU": "swiglu", "rotary": "rotary"}
+Timing = tuple[list[float], int]  # the steps' seconds, and the peak in KiB
+
+
+def write_model(folder: Path, length: int, rows: int, padded: bool) -> list[Any]:
+    """Returns the command that trains it. One row in two has its last token masked."""
+    ids = torch.randint(WORDS, (rows, length))
+    data = {"input_ids": ids, "labels": ids.clone()}
+    if padded:
+        data["attention_mask"] = torch.ones_like(ids)
+        data["attention_mask"][::2, -1] = 0
+    example = {name: x[:1] for name, x in data.items()}
+    program, weights = pipesplit.from_torch(llama(), example, optimizer="adamw", lr=1e-4)
+    folder.mkdir()
+    program.save(folder / "p.pir")
+    save_file({name: torch.from_numpy(x) for name, x in weights.items()}, folder / "weights")
+    save_file(data, folder / "data")
+    files = ["--weights", folder / "weights", "--data", folder / "data", "--threads", 1, "--json"]
+    return [
+        PROGRAM,
+        "run",
+        folder / "p.pir",
+        "--pp",
+        2,
+        "--micro-batches",
+        rows,
+        "--steps",
+        STEPS + 1,
+        *files,
+    ]
+
+
+def time_side(command: list[Any], side: str, setting: str) -> Timing:
+    precision = setting.split(",")[0]
+    environment = ENVIRONMENT | {"PYTHONPATH": str(ROOT / "python")} | (AVX2 if "AVX2" in setting else {})
+    if side == "run":
+        schedule = ["--schedule", "auto", "--precision", precision]
+        (lines,), _, peak = watch([[*command, *schedule]], environment)
+        return [line["seconds"] for line in lines[1:]], peak
+    with tempfile.TemporaryDirectory() as folder:
+        script = [sys.executable, HERE / "llama_step.py", side, precision]
+        ranks, _, _ = watch([[*script, rank, Path(folder) / "meeting"] for rank in (0, 1)], environment)
+    return ranks[0][0]["seconds"], sum(lines[0]["peak"] for lines in ranks)
+
+
+def matrix_flops() -> float:
+    """Of a step, with half of attention's, since it is causal."""
+    model = llama()
+    weights: int = sum(x.weight.numel() for x in model.modules() if isinstance(x, torch.nn.Linear))
+    attention: int = model.config.num_hidden_layers * LENGTH * model.config.hidden_size
+    return 6.0 * MICRO_BATCHES * LENGTH * (weights + attention)
+
+
+def print_sides(command: list[Any], folder: Path) -> None:
+    print_header("side", "precision", "step, s", "speed-up", "peak MiB", "of torch's", "of the cores' peak")
+    peaks = {name: 2 * best_rate(folder, "--precision", name) for name in ("f32", "bf16")}
+    flops = matrix_flops()
+    for group in GROUPS:
+        timings = [time_side(command, *each) for each in group]
+        for (side, setting), (seconds, peak) in zip(group, timings, strict=True):
+            speed_up = statistics.median(timings[0][0]) / statistics.median(seconds)
+            share = f"{flops / statistics.median(seconds) / peaks[setting]:.0%}" if setting in peaks else ""
+            memory = [peak // 1024, f"{peak / timings[0][1]:.0%}"]
+            print_row(side, setting, spread(seconds, 2), f"{speed_up:.2f}", *memory, share)
+    print(
+        "\nThe two cores' peak is",
+        " and ".join(f"{x / 1e9:.0f} GFLOP/s in {name}" for name, x in peaks.items()) + ".",
+    )
+
+
+def print_masks(folder: Path, plain: list[Any]) -> None:
+    print_header("tokens, in bf16", "step, s", "with a padding mask", "its time", "its memory")
+    for length, rows in ((LENGTH, MICRO_BATCHES), (4096, 2)):
+        bare = plain if length == LENGTH else write_model(folder / "long", length, rows, False)
+        padded = write_model(folder / f"padded{length}", length, rows, True)
+        turns = [time_side(command, "run", "bf16") for command in (bare, padded, padded, bare)]
+        without, masked = turns[0][0] + turns[3][0], turns[1][0] + turns[2][0]
+        costs = statistics.median(masked) / statistics.median(without) - 1, turns[1][1] / turns[0][1] - 1
+        print_row(length, spread(without, 2), spread(masked, 2), *(f"{cost:+.1%}" for cost in costs))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        command = write_model(folder / "plain", LENGTH, MICRO_BATCHES, False)
+        print_sides(command, folder)
+        print_kinds(folder / "plain")
+        print_masks(folder, command)
+
+
+if __name__ == "__main__":
+    main()
