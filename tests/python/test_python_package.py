@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import ROOT
+from mpi_harness import run_ranks
 from python_harness import output_of, unsanitized
 from safetensors.numpy import load_file, save_file
 
@@ -164,3 +165,21 @@ def test_the_librarys_warnings_are_pythons():
     with pytest.warns(UserWarning, match="ignoring") as seen:
         pipesplit.run(pipesplit.split(PROGRAM), DATA, WEIGHTS | {"spare": np.zeros(1)})
     assert "spare" in str(seen[0].message)
+
+
+def test_one_process_runs_twice_over_mpi():
+    script = (
+        "import pipesplit, sys\n"
+        "plan = pipesplit.split(sys.argv[1], 2, 2)\n"
+        "first, second = (pipesplit.run(plan, 'random', transport='mpi').losses for _ in range(2))\n"
+        "print(first == second, len(first))"
+    )
+    command = [
+        "env",
+        f"PYTHONPATH={ROOT / 'python'}",
+        sys.executable,
+        "-c",
+        script,
+        ROOT / "examples" / "gpt.pir",
+    ]
+    assert sorted(run_ranks("mpi", 2, *command)[0].split()) == ["0", "1", "True", "True"]

@@ -107,6 +107,31 @@ def print_sides(command: list[Any], folder: Path) -> None:
     )
 
 
+def print_kinds(folder: Path) -> None:
+    print_header("share of the kernels' time", *KINDS, "optimizer", "others")
+    for precision in ("f32", "bf16"):
+        run(
+            PROGRAM,
+            "profile",
+            folder / "p.pir",
+            "--precision",
+            precision,
+            "--threads",
+            1,
+            "-o",
+            folder / "costs",
+        )
+        times: dict[str, float] = collections.defaultdict(float)
+        for op in json.loads((folder / "costs").read_text())["ops"]:
+            kind = next((kind for kind, names in KINDS.items() if re.search(names, op["op"])), "others")
+            times[kind] += MICRO_BATCHES * (op["forward"] + op["backward_b"] + op["backward_w"])
+            times["optimizer"] += op["opt"]
+        print_row(
+            precision,
+            *(f"{times[kind] / sum(times.values()):.1%}" for kind in (*KINDS, "optimizer", "others")),
+        )
+
+
 def print_masks(folder: Path, plain: list[Any]) -> None:
     print_header("tokens, in bf16", "step, s", "with a padding mask", "its time", "its memory")
     for length, rows in ((LENGTH, MICRO_BATCHES), (4096, 2)):
