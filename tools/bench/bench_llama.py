@@ -1,5 +1,8 @@
 """A Hugging Face LLaMA's step on two ranks of one thread each: by side, by op, and with a padding mask."""
 
+import collections
+import json
+import re
 import statistics
 import sys
 import tempfile
@@ -7,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_step import ENVIRONMENT, best_rate, watch
-from measuring import HERE, PROGRAM, ROOT, need_package, print_header, print_row, spread
+from measuring import HERE, PROGRAM, ROOT, need_package, print_header, print_row, run, spread
 
 need_package("transformers")
 sys.path.insert(0, str(ROOT / "python"))
