@@ -327,6 +327,8 @@ static ps_plan *read_plans(arena *scratch, const char *const *paths, size_t coun
       h.layout.chunks = h.stage_count <= MAX_STAGES ? h.stage_count / h.layout.pp : 0;
       plan = plan_new(scratch, h.kind, &h.layout);
       plan_set_size(plan, h.stage_count, h.layout.pp);
+      const cJSON *hardware = json_find(d->root, "hardware");
+      if (hardware) plan->hardware = arena_format(plan->arena, "%s", json_string(d, hardware));
     }
     check_agreement(plan, d, h, paths[0]);
     read_contents(plan, d, count == 1);

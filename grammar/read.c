@@ -1,8 +1,6 @@
 #include "grammar/read.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,11 +73,7 @@ bool looks_like_config(const source *text) {
 static module *read_model(arena *store, const source *text, const char *path) {
   model_files *files = arena_alloc(store, 1, sizeof *files);
   files->config = text;
-  if (path && model_config_path(store, path) != path) {
-    char *folder = arena_alloc(store, PATH_MAX, 1);
-    if (!realpath(path, folder)) fail_for_file(store->context, "find", path);
-    files->folder = folder;
-  }
+  if (path) files->folder = model_folder(store, path);
   return model_program(store, files, &(ps_layout){0});
 }
 

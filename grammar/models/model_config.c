@@ -2,6 +2,8 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -247,6 +249,13 @@ const char *model_config_path(arena *a, const char *path) {
   struct stat status;
   if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) return path;
   return arena_format(a, "%s%sconfig.json", path, path[strlen(path) - 1] == '/' ? "" : "/");
+}
+
+const char *model_folder(arena *a, const char *path) {
+  if (model_config_path(a, path) == path) return NULL;
+  char *folder = arena_alloc(a, PATH_MAX, 1);
+  if (!realpath(path, folder)) fail_for_file(a->context, "find", path);
+  return folder;
 }
 
 const model_config *model_config_read(arena *a, const char *path) {

@@ -57,6 +57,8 @@ const model_config *model_config_read(arena *a, const char *path);
 const model_config *model_config_of(const json_document *document);
 /* `path` itself, unless it is a folder. */
 const char *model_config_path(arena *a, const char *path);
+/* The absolute path of that folder; NULL where `path` is a file. */
+const char *model_folder(arena *a, const char *path);
 
 /* Counts of parameters: in one layer, with all its experts; and in the whole model, a tied head once. */
 int64_t model_layer_parameters(const model_config *config);

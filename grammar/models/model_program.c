@@ -311,9 +311,8 @@ static int64_t capacity_for(const author *w, double factor) {
   return (int64_t)fmax(tokens, 2); /* experts travel along an axis, which a size of 1 would broadcast */
 }
 
-module *model_program(arena *store, const model_files *files, const ps_layout *layout) {
+module *program_of_config(arena *store, const model_config *c, const ps_layout *layout) {
   arena *scratch = arena_new(store);
-  const model_config *c = model_config_of(json_parse(scratch, files->config));
   require_supported_model(c, layout);
   author w = {.arena = scratch, .out.arena = scratch, .c = c, .activation = model_activation(c)};
   w.rows = layout->micro_batch_size ? layout->micro_batch_size : 1;
@@ -323,8 +322,15 @@ module *model_program(arena *store, const model_files *files, const ps_layout *l
   if (c->experts) w.capacity = capacity_for(&w, layout->capacity_factor);
   w.spreads_experts = c->experts > 1 && layout->ep != 1 && (!layout->dp || c->experts % layout->dp == 0);
   write_model(&w);
-  const char *title = arena_format(scratch, "%s (as a program)", files->config->name);
+  const char *title = arena_format(scratch, "%s (as a program)", c->document->source->name);
   module *m = read_native_program(store, source_from_bytes(store, title, w.out.bytes, w.out.length));
+  arena_free(scratch);
+  return m;
+}
+
+module *model_program(arena *store, const model_files *files, const ps_layout *layout) {
+  arena *scratch = arena_new(store);
+  module *m = program_of_config(store, model_config_of(json_parse(scratch, files->config)), layout);
   arena_free(scratch);
   m->model = files;
   m->model_ops = m->op_count;

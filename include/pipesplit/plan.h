@@ -40,6 +40,10 @@ typedef struct ps_layout {
   int ep;                   /* replicas among which experts are divided: 1, or dp (the default) */
   double capacity_factor;   /* of a model's experts: their seats over an even share; default: one for every
                                token */
+  /* What the costs are for: a GPU's name such as "h100", the path of a JSON file, or its text; for "this"
+   * see ps_hardware_measure. Default: a nominal processor. */
+  const char *hardware;
+  double network; /* each GPU's Gbit/s between nodes; default: the hardware's */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

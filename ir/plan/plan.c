@@ -21,6 +21,8 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   layout.schedule = arena_format(a, "%s", layout.schedule ? layout.schedule : "1f1b");
   if (layout.objective) layout.objective = arena_format(a, "%s", layout.objective);
   if (layout.costs) layout.costs = arena_format(a, "%s", layout.costs);
+  if (layout.hardware) layout.hardware = arena_format(a, "%s", layout.hardware);
+  if (layout.network != 0 && !layout.hardware) fail(a->context, PS_ERROR_USAGE, "--network needs --hardware");
   if (layout.cut_forward) layout.cut_forward = arena_format(a, "%s", layout.cut_forward);
   if (layout.cut_backward) layout.cut_backward = arena_format(a, "%s", layout.cut_backward);
   dtype precision = layout.precision ? dtype_named(layout.precision, strlen(layout.precision)) : DTYPE_F32;

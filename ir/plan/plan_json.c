@@ -164,6 +164,11 @@ static void write_plan(writer *out, const ps_plan *plan) {
   write_format(out, ", \"micro_batches\": %d,\n", plan->layout.micro_batches);
   write_layout(out, plan);
   if (layout_grid_size(&plan->layout) > 1) write_mesh(out, &plan->layout);
+  if (plan->hardware) {
+    write_text(out, " \"hardware\": ");
+    write_json_string(out, plan->hardware);
+    write_text(out, ",\n");
+  }
   if (plan->has_prediction) write_prediction(out, &plan->predicted);
   if (plan->costs) {
     write_text(out, " \"costs\": ");

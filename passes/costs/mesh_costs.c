@@ -28,34 +28,49 @@ void apply_source_profile(arena *scratch, const module *m, op_costs *times, link
   }
 }
 
+/* What collectives travel over: the hardware's links, or without that a ring of links like a pipeline's. */
+typedef struct fabric {
+  const hardware *hardware;
+  link_costs link;
+  int tp;
+} fabric;
+
+static gpu_group group_of(const fabric *f, grid_line line) {
+  return (gpu_group){line.ranks, line.axis == AXIS_DP ? f->tp : 1};
+}
+
 /* Each rank passes on one part of `bytes` for each other rank. */
-static double ring_time(link_costs link, int ranks, double bytes) {
-  return (ranks - 1) * (link.latency + bytes / ranks / link.bytes_per_microsecond);
+static double ring_time(const fabric *f, grid_line line, double bytes) {
+  if (f->hardware) return gather_time(f->hardware, group_of(f, line), bytes);
+  return (line.ranks - 1) * (f->link.latency + bytes / line.ranks / f->link.bytes_per_microsecond);
 }
 
 /* `bytes` are those of the larger buffer. An all-reduce is a reduce-scatter and then an all-gather. */
-static double move_time(link_costs link, int ranks, double bytes, int from, int to) {
+static double move_time(const fabric *f, grid_line line, double bytes, int from, int to) {
   if (from == SPREAD_WHOLE || from == SPREAD_FANNED) return 0;
-  return (from == SPREAD_PARTIAL && to < 0 ? 2 : 1) * ring_time(link, ranks, bytes);
+  if (f->hardware && from >= 0 && to >= 0) return exchange_time(f->hardware, group_of(f, line), bytes);
+  return (from == SPREAD_PARTIAL && to < 0 ? 2 : 1) * ring_time(f, line, bytes);
 }
 
-static op_costs time_redistribute(const module *m, link_costs link, const op *o, bool has_gradient) {
-  int from = redistributed_from(o), to = redistributed_to(o), ranks = op_line(o).ranks;
+static op_costs time_redistribute(const module *m, const fabric *f, const op *o, bool has_gradient) {
+  int from = redistributed_from(o), to = redistributed_to(o);
   double bytes = fmax((double)type_bytes(arg_type(m, o, 0)), (double)type_bytes(result_type(m, o, 0)));
-  double back = move_time(link, ranks, bytes, spread_of_gradient(to), spread_of_gradient(from));
-  return (op_costs){.forward = move_time(link, ranks, bytes, from, to),
-                    .backward_b = has_gradient ? back : 0};
+  double back = move_time(f, op_line(o), bytes, spread_of_gradient(to), spread_of_gradient(from));
+  return (op_costs){.forward = move_time(f, op_line(o), bytes, from, to), .backward_b = has_gradient ? back : 0};
 }
 
-void add_collective_times(const module *m, op_costs *times, link_costs link, const ps_layout *layout) {
+void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link,
+                          const ps_layout *layout) {
+  const fabric f = {h, link, layout->tp};
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
     op_costs *t = &times[i];
-    if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(m, link, o, t->backward_b + t->backward_w > 0);
+    if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(m, &f, o, t->backward_b + t->backward_w > 0);
     if (o->kind != OP_PARAM || t->opt <= 0 || declared_spread(o, AXIS_DP) >= 0) continue;
-    double half = ring_time(link, layout->dp, (double)type_bytes(result_type(m, o, 0)));
+    double half = ring_time(&f, layout_line(layout, AXIS_DP), (double)type_bytes(result_type(m, o, 0)));
     bool in_parts = updates_in_parts(m, o->first_result, layout);
     t->reduce_grad = in_parts ? half : 2 * half;
     if (in_parts) t->opt = t->opt / layout->dp + half;
+    if (in_parts) t->gather = half;
   }
 }

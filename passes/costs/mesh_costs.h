@@ -1,4 +1,4 @@
-/* What a mesh adds to the cost model. Collectives are taken to go round a ring of links like a pipeline's. */
+/* What a mesh adds to the cost model. */
 #ifndef PASSES_COSTS_MESH_COSTS_H
 #define PASSES_COSTS_MESH_COSTS_H
 
@@ -14,7 +14,8 @@ typedef struct program_origin {
  * its origin was out. */
 void apply_source_profile(arena *scratch, const module *m, op_costs *times, link_costs *link,
                           const program_origin *from, const char *path);
-/* Times each `redistribute` as its collectives, and with replicas, each trained parameter's reduction. */
-void add_collective_times(const module *m, op_costs *times, link_costs link, const ps_layout *layout);
+/* Times each `redistribute` as its collectives, and with replicas, each trained parameter's reduction.
+ * Where `h` is NULL, they go round a ring of links like `link`. */
+void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link, const ps_layout *layout);
 
 #endif

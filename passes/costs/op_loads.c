@@ -1,10 +1,12 @@
 #include "passes/costs/op_loads.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ir/mesh_ops.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/remake.h"
+#include "passes/costs/hardware_ops.h"
 #include "passes/costs/hints.h"
 #include "passes/costs/mesh_costs.h"
 #include "passes/costs/profile_file.h"
@@ -39,12 +41,37 @@ static double *find_crossing(arena *a, arena *scratch, const module *m) {
   return crossing;
 }
 
-op_loads find_loads(arena *a, const module *m, const program_origin *from, const ps_layout *layout) {
+/* As one stage, whose ops have their origins in `forward`. */
+static const module *with_backward(arena *scratch, const module *forward, const ps_layout *layout) {
+  module *numbered = copy_module(scratch, forward);
+  for (int i = 0; i < numbered->op_count; i++) {
+    numbered->ops[i].origin = i;
+    numbered->ops[i].stage = 0;
+  }
+  return add_working_copies(scratch,
+                            remake_values(scratch, differentiate(scratch, numbered, layout), layout));
+}
+
+/* An op that backward makes again has the name of the first, and a suffix. */
+static void add_remade_times(arena *scratch, const op_loads *loads, const ps_layout *layout) {
+  const module *m = with_backward(scratch, loads->m, layout);
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    const char *suffix = o->result_count ? strrchr(m->values[o->first_result].name, '@') : NULL;
+    if (suffix && (strcmp(suffix, "@anew") == 0 || strcmp(suffix, "@remade") == 0))
+      loads->times[o->origin].backward_b += loads->times[o->origin].forward;
+  }
+}
+
+op_loads find_loads_on(arena *a, const module *m, const program_origin *from, const ps_layout *layout,
+                       const hardware *h) {
   arena *scratch = arena_new(a);
-  op_loads loads = {.m = m, .times = estimate_ops(a, m), .link = estimate_link()};
+  op_loads loads = {.m = m, .link = estimate_link(), .hardware = h};
+  loads.times = h && !layout->costs ? time_ops(a, m, h) : estimate_ops(a, m);
   if (layout->costs && from) apply_source_profile(scratch, m, loads.times, &loads.link, from, layout->costs);
   if (layout->costs && !from) read_profile(scratch, layout->costs, m, loads.times, &loads.link);
-  if (layout_grid_size(layout) > 1) add_collective_times(m, loads.times, loads.link, layout);
+  if (h) loads.link = pipeline_link(h, layout->pp * layout_grid_size(layout));
+  if (layout_grid_size(layout) > 1) add_collective_times(m, loads.times, h, loads.link, layout);
+  if (h && !layout->costs) add_remade_times(scratch, &loads, layout);
   loads.crossing = find_crossing(a, scratch, m);
   const int *bearers = find_bearers(scratch, m);
   for (int i = 0; i < m->op_count; i++) {
@@ -54,22 +81,22 @@ op_loads find_loads(arena *a, const module *m, const program_origin *from, const
     if (bearers[i] == i) continue;
     bearer->forward += own.forward;
     bearer->opt += own.opt;
+    bearer->gather += own.gather;
     bearer->reduce_grad += own.reduce_grad;
   }
   arena_free(scratch);
   return loads;
 }
 
+op_loads find_loads(arena *a, const module *m, const program_origin *from, const ps_layout *layout) {
+  const hardware *h = layout->hardware ? hardware_find(a, layout->hardware, layout->network) : NULL;
+  return find_loads_on(a, m, from, layout, h);
+}
+
 void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout) {
   arena *scratch = arena_new(a);
   const int *bearers = find_bearers(scratch, loads->m);
-  module *numbered = copy_module(scratch, loads->m);
-  for (int i = 0; i < numbered->op_count; i++) {
-    numbered->ops[i].origin = i;
-    numbered->ops[i].stage = 0;
-  }
-  const module *m =
-      add_working_copies(scratch, remake_values(scratch, differentiate(scratch, numbered, layout), layout));
+  const module *m = with_backward(scratch, loads->m, layout);
   bool *saved = arena_alloc(scratch, (size_t)m->value_count, sizeof *saved);
   bool *held = arena_alloc(scratch, (size_t)m->value_count, sizeof *held);
   loads->memory = arena_alloc(a, (size_t)loads->m->op_count, sizeof *loads->memory);

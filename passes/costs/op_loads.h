@@ -17,10 +17,15 @@ typedef struct op_loads {
   op_memory *memory; /* in bytes; NULL until add_memory_loads */
   double *crossing;  /* [i]: the bytes that a cut before op i sends forward; one more entry than ops */
   link_costs link;
+  const hardware *hardware; /* or NULL */
 } op_loads;
 
-/* From the profile in layout->costs, or else from shapes. `from` is NULL where `m` is the source itself. */
+/* From the profile in layout->costs, or else from shapes and layout->hardware. `from` is NULL where `m` is
+ * the source itself. */
 op_loads find_loads(arena *a, const module *m, const program_origin *from, const ps_layout *layout);
+/* The same on `h`, which may be NULL, whatever the layout names. */
+op_loads find_loads_on(arena *a, const module *m, const program_origin *from, const ps_layout *layout,
+                       const hardware *h);
 /* This differentiates the program, to see what the backward pass keeps. */
 void add_memory_loads(arena *a, op_loads *loads, const ps_layout *layout);
 

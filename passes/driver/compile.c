@@ -69,8 +69,7 @@ static const module *take_over(const module *source, const module *m, module *ma
   return made ? made : m;
 }
 
-/* What one process of the mesh runs, before it is cut. That may be the program itself. */
-static const module *prepare_program(arena *store, const module *program, const ps_layout *layout) {
+const module *prepare_program(arena *store, const module *program, const ps_layout *layout) {
   const module *m = needs_promotion(program) ? promote(store, program) : program;
   if (needs_sharding(program, layout)) m = take_over(program, m, shard(store, m, layout));
   if (layout->dp > 1 && layout->ep != 1 && has_experts(program))

@@ -7,10 +7,13 @@
  * are tried, which is few once the bound is tight. */
 #include <math.h>
 
+#include "passes/planner/layers.h"
 #include "passes/planner/partition.h"
 
 /* Past this many stages times points, neighbouring points are thinned to the one with the least to send. */
 enum { MOST_STATES = 1 << 25 };
+/* Other trainers can follow cuts between layers, so a cut inside one has to gain this much. */
+static const double GAIN_INSIDE_A_LAYER = 1.01;
 
 /* Sums over the ops before a place where a cut may fall. */
 typedef struct point {
@@ -42,16 +45,19 @@ static bool fits(const problem *p, int s, int i, int j) {
   return !terms->budget || to->fixed - from->fixed + in_flight * (to->saved - from->saved) <= terms->budget;
 }
 
-static void list_points(arena *a, problem *p, const op_loads *loads, int micro_batches) {
+/* Before each op; or only before those that `allowed` marks. */
+static void list_points(arena *a, problem *p, const op_loads *loads, int micro_batches, const bool *allowed) {
   const module *m = loads->m;
-  int group = (int)((int64_t)m->op_count * p->stage_count / MOST_STATES) + 1, seen = 0;
+  int places = 0, seen = 0;
+  for (int i = 0; i < m->op_count; i++) places += !allowed || allowed[i];
+  int group = (int)((int64_t)places * p->stage_count / MOST_STATES) + 1;
   point sum = {0};
-  p->points = arena_resize(a, NULL, 0, ((size_t)(m->op_count / group) + 3) * sizeof sum);
+  p->points = arena_resize(a, NULL, 0, ((size_t)(places / group) + 3) * sizeof sum);
   p->points[0] = sum;
   for (int i = 0; i < m->op_count; i++) {
     sum.op = i;
     sum.message = cut_time(loads, i);
-    if (!(m->ops[i].traits & TRAIT_MADE_AT_USE) && seen++) {
+    if (!(m->ops[i].traits & TRAIT_MADE_AT_USE) && (!allowed || allowed[i] || !seen) && seen++) {
       if ((seen - 2) % group == 0)
         p->points[++p->last] = sum;
       else if (sum.message < p->points[p->last].message)
@@ -139,11 +145,16 @@ static double least_bound(problem *p) {
   return high;
 }
 
-int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int stage_count,
-                 int micro_batches) {
+typedef struct solution {
+  int *cuts;    /* NULL where there are none */
+  double bound; /* the slowest stage's time */
+  bool fills_all_stages;
+} solution;
+
+static solution solve(arena *a, const op_loads *loads, problem p, int micro_batches, const bool *allowed) {
   arena *scratch = arena_new(a);
-  problem p = {.stage_count = stage_count, .terms = terms};
-  list_points(scratch, &p, loads, micro_batches);
+  int stage_count = p.stage_count;
+  list_points(scratch, &p, loads, micro_batches, allowed);
   if (p.stage_count > p.last) p.stage_count = p.last;
   size_t rows = (size_t)p.stage_count + 1, points = (size_t)p.last + 1;
   p.low = arena_ints(scratch, rows, 0);
@@ -160,5 +171,16 @@ int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int 
     cuts[s] = p.points[j].op;
   }
   arena_free(scratch);
-  return cuts;
+  return (solution){cuts, bound, p.stage_count == stage_count};
+}
+
+int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int stage_count, int micro_batches) {
+  problem p = {.stage_count = stage_count, .terms = terms};
+  solution anywhere = solve(a, loads, p, micro_batches, NULL), between = {0};
+  arena *scratch = arena_new(a);
+  const bool *starts = anywhere.cuts ? find_layer_starts(scratch, loads->m) : NULL;
+  if (starts) between = solve(a, loads, p, micro_batches, starts);
+  arena_free(scratch);
+  bool is_as_good = between.cuts && between.fills_all_stages && between.bound <= GAIN_INSIDE_A_LAYER * anywhere.bound;
+  return is_as_good ? between.cuts : anywhere.cuts;
 }

@@ -16,7 +16,7 @@ typedef struct stage_terms {
 
 /* The cuts that minimise the slowest stage's time per micro-batch, its messages and its share of opt
  * included. NULL where no cuts keep within the budgets. A stage is empty only if there are fewer ops than
- * stages. */
+ * stages. Cuts between layers are taken where they lose at most 1%. */
 int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int stage_count,
                  int micro_batches);
 

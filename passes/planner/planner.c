@@ -56,11 +56,13 @@ ps_plan *plan_program(arena *parent, const module *program, const program_origin
   arena *loads = arena_new(p.arena);
   p.loads = find_loads(loads, program, from, layout);
   choice chosen = layout->memory_limit ? choose_within_limit(&p) : choose_without_limit(&p);
+  const char *hardware = p.loads.hardware ? arena_format(p.arena, "%s", p.loads.hardware->name) : NULL;
   arena_free(loads);
   note_chosen_cuts(p.arena, program, chosen.cuts, chosen.placed->stage_count);
   note_recomputation(&p, &chosen);
   ps_plan *plan = compile_choice(&p, &chosen);
   if (layout_is_auto(layout) && !chosen.found.order) note_named_choice(&p, &chosen, plan);
+  if (hardware) plan->hardware = arena_format(plan->arena, "%s", hardware);
   arena_adopt(parent, plan->arena);
   arena_free(p.arena);
   return plan;

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ._library import Error, version
+from .clusters import Layouts, plan
 from .compiler import Job, Plan, Program, schedule, split, verify
 from .running import Result, run
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from .torch_pipelining import torch_schedule as torch_schedule
     from .trainer import Trainer as Trainer
 
-__all__ = ["Error", "Job", "Plan", "Program", "Result", "run", "schedule", "split", "verify", "version"]
+__all__ = ["Error", "Job", "Layouts", "Plan", "Program", "Result", "plan", "run", "schedule", "split", "verify", "version"]
 
 _NEED_TORCH = {
     "Trainer": "trainer",

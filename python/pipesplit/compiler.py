@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ._library import Context, PathLike, decode, encode, options
+from ._library import Context, PathLike, decode, encode, options, runtime_library
 
 Costs = Mapping[str, Any] | PathLike
+Hardware = Mapping[str, Any] | PathLike
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,14 @@ def _bytes_of(size: int | str | None) -> int | None:
     return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
+def _hardware(hardware: Hardware | None) -> PathLike | None:
+    return json.dumps(dict(hardware)) if isinstance(hardware, Mapping) else hardware
+
+
+def _is_this(hardware: Hardware | None) -> bool:
+    return isinstance(hardware, str) and hardware.lower() == "this"
+
+
 @contextlib.contextmanager
 def _layout(costs: Costs | None, memory_limit: int | str | None, **fields: Any) -> Iterator[Any]:
     for name in ("pp", "micro_batches", "chunks", "dp", "tp"):
@@ -172,6 +181,7 @@ def split(
     shard_optimizer: bool = False,
     recompute: bool = False,
     precision: str = "f32",
+    hardware: Hardware | None = None,
     stage: int | None = None,
     **more: Any,
 ) -> Plan:
@@ -195,8 +205,12 @@ def split(
         shard_optimizer=shard_optimizer,
         recompute=recompute,
         precision=precision,
+        hardware=_hardware(hardware),
         **more,
     ) as layout:
+        if _is_this(hardware):
+            like = module if stage is None else None
+            context.call(runtime_library().ps_hardware_measure, context.handle, like, layout)
         if stage is None:
             return _make_plan(context, "ps_plan_compile", module, layout, program=kept)
         if not 0 <= stage < pp:

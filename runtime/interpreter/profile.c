@@ -1,6 +1,6 @@
 /* Times each op where it really runs: in its rank's job list and arena, and beside the ranks that would share
  * its host, so that the caches are as they will be. Messages are left out, and what they bring is made up. */
-#include "pipesplit/profile.h"
+#include "runtime/interpreter/profile.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -192,12 +192,11 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
   }
 }
 
-static void profile(arena *a, const module *m, const ps_layout *layout, const ps_profile_options *options,
-                    const ps_output *output) {
+measurements measure_ops(arena *a, const module *m, const ps_layout *layout,
+                         const ps_profile_options *options) {
   profiler all = {.lock = PTHREAD_MUTEX_INITIALIZER};
   read_options(a->context, &all.options, sizeof all.options, options);
   all.table = device_table_named(a, all.options.device ? all.options.device : "cpu");
-  writer *out = writer_open(a, output);
   all.plan = compile_for_profile(a, m, layout);
   if (all.plan->kind != PLAN_OF_PROGRAM)
     fail_at(a->context, (location){.source = m->source},
@@ -210,7 +209,14 @@ static void profile(arena *a, const module *m, const ps_layout *layout, const ps
     launch(a,
            &(launch_request){.options.ranks = left < most ? left : most, .body = profile_rank, .user = &all});
   }
-  write_profile(out, m, all.times, all.link, all.device_kind);
+  return (measurements){m, all.times, all.link, arena_format(a, "%s", all.device_kind)};
+}
+
+static void profile(arena *a, const module *m, const ps_layout *layout, const ps_profile_options *options,
+                    const ps_output *output) {
+  writer *out = writer_open(a, output);
+  measurements seen = measure_ops(a, m, layout, options);
+  write_profile(out, seen.program, seen.times, seen.link, seen.device_kind);
   writer_close(out);
 }
 

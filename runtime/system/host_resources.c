@@ -84,6 +84,12 @@ static int64_t limit_of_process(int resource) {
   return getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX ? (int64_t)limit.rlim_cur : INT64_MAX;
 }
 
+int64_t host_memory(void) {
+  struct sysinfo machine;
+  int64_t memory = sysinfo(&machine) == 0 ? (int64_t)machine.totalram * machine.mem_unit : INT64_MAX;
+  return smaller(memory, control_group_limits("").memory);
+}
+
 void require_host_memory(arena *a, int64_t own_bytes, int64_t host_bytes) {
   require_within(a, own_bytes, limit_of_process(RLIMIT_AS), "`ulimit -v` allows");
   require_within(a, own_bytes, limit_of_process(RLIMIT_DATA), "`ulimit -d` allows");
@@ -93,6 +99,5 @@ void require_host_memory(arena *a, int64_t own_bytes, int64_t host_bytes) {
           memory = (int64_t)machine.totalram * machine.mem_unit;
   require_within(a, host_bytes, memory + swap, "this machine has");
   /* Each rank may have a group of its own. */
-  require_within(a, own_bytes, smaller(memory, control_group_limits("").memory) + swap,
-                 "its control group allows");
+  require_within(a, own_bytes, host_memory() + swap, "its control group allows");
 }

@@ -134,7 +134,7 @@ bool is_same_file(const char *a, const char *b) {
 void protect_inputs(const cli *c, const char *flag_name, const char *path, const ps_layout *layout) {
   for (int i = 0; i < c->file_count; i++)
     if (is_same_file(path, c->files[i])) usage_error(c, "%s would overwrite %s", flag_name, c->files[i]);
-  if (is_same_file(path, layout->costs) || is_same_file(path, layout->schedule))
+  if (is_same_file(path, layout->costs) || is_same_file(path, layout->hardware) || is_same_file(path, layout->schedule))
     usage_error(c, "%s would overwrite %s, which the layout names", flag_name, path);
 }
 
@@ -171,6 +171,8 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--split-backward", NULL, FLAG_SWITCH, &l->split_backward, "Paddle's option for vpp, with --stage"},
       {"--costs", "FILE", FLAG_TEXT, &l->costs,
        "JSON: from profile; or, for schedule, each stage's times and memory"},
+      {"--hardware", "NAME", FLAG_TEXT, &l->hardware, "estimate costs for a100, a100-40gb, h100, h200, b200, this, or a JSON file"},
+      {"--network", "GBIT", FLAG_NUMBER, &l->network, "with --hardware: each GPU's Gbit/s between nodes"},
       {"--micro-batch-size", "N", FLAG_COUNT, &l->micro_batch_size,
        "the rows of inputs that leave them open"},
       {"--sequence", "T", FLAG_COUNT, &l->sequence, "the size of their other open axes"},

@@ -6,6 +6,8 @@
 #include "tools/cli/cli.h"
 
 /* One file each. */
+extern const command plan_command;
+extern const command hardware_command;
 extern const command split_command;
 extern const command schedule_command;
 extern const command verify_command;
@@ -17,8 +19,8 @@ extern const command opt_command;
 extern const command reshard_command;
 
 static const command *const commands[] = {
-    &split_command,  &schedule_command, &verify_command, &run_command,     &show_command,
-    &export_command, &profile_command,  &opt_command,    &reshard_command, NULL,
+    &plan_command, &split_command,  &schedule_command, &verify_command, &run_command,     &show_command,
+    &export_command, &profile_command, &hardware_command, &opt_command,    &reshard_command, NULL,
 };
 
 static void print_usage(FILE *out) {

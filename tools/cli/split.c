@@ -1,3 +1,4 @@
+#include "pipesplit/cluster.h"
 #include "pipesplit/show.h"
 #include "tools/cli/cli.h"
 
@@ -23,6 +24,7 @@ static ps_status split(cli *c) {
   ps_plan *plan = NULL;
   ps_output output = output_to(path);
   ps_status status = ps_module_read(c->context, c->files[0], &module);
+  if (status == PS_OK) status = ps_hardware_measure(c->context, stage < 0 ? module : NULL, &layout);
   if (status == PS_OK)
     status = stage < 0 ? ps_plan_compile(module, &layout, &plan)
                        : ps_plan_compile_rank(module, &layout, stage, &plan);

@@ -1,0 +1,75 @@
+#include "passes/cluster/own_plans.h"
+
+#include <math.h>
+
+#include "grammar/models/model_program.h"
+#include "ir/base/file.h"
+#include "passes/driver/compile.h"
+#include "passes/planner/layers.h"
+
+ps_layout own_layout(const workload *w, const cluster_layout *l) {
+  return (ps_layout){.size = sizeof(ps_layout),
+                     .pp = l->pp,
+                     .micro_batches = micro_batches_of(w, l),
+                     .chunks = l->chunks,
+                     .schedule = schedule_of(l)->name,
+                     .dp = l->dp,
+                     .tp = l->tp,
+                     .ep = w->config->experts ? l->ep : 0,
+                     .shard_optimizer = l->zero,
+                     .recompute = l->recompute == RECOMPUTE_FULL,
+                     .selective_recompute = l->recompute == RECOMPUTE_SELECTIVE,
+                     .sequence_parallel = l->sequence_parallel,
+                     .micro_batch_size = l->micro_batch_size,
+                     .sequence = w->sequence,
+                     .precision = "bf16",
+                     .hardware = w->hardware_given,
+                     .network = w->network_given};
+}
+
+static void mark_stages(arena *scratch, module *m, const forecast *f) {
+  const bool *starts = find_layer_starts(scratch, m);
+  int stage = 0, left = f->layers[0];
+  for (int i = 0; i < m->op_count; i++) {
+    if (!starts[i]) continue;
+    if (!left && stage + 1 < stage_count_of(&f->layout)) left = f->layers[m->ops[i].stage = ++stage];
+    left--;
+  }
+}
+
+ps_plan *compile_forecast(arena *parent, const workload *w, const forecast *f) {
+  for (layout_key key = 0; key < KEY_COUNT; key++) {
+    const char *why = trainer_pipesplit.objection(w, &f->layout, key);
+    if (why)
+      fail(parent->context, PS_ERROR_USAGE, "this layout for %s has no plan, since %s", w->trainer->name,
+           why);
+  }
+  arena *store = arena_new(parent);
+  ps_layout layout = own_layout(w, &f->layout);
+  const source *text = w->config->document->source;
+  model_files *files = arena_alloc(store, 1, sizeof *files);
+  files->config = source_from_bytes(store, arena_format(store, "%s", text->name), text->text, text->length);
+  if (w->folder) files->folder = arena_format(store, "%s", w->folder);
+  module *m = model_program(store, files, &layout);
+  mark_stages(store, m, f);
+  ps_plan *plan = compile_checked(parent, m, &layout);
+  arena_adopt(plan->arena, store);
+  return plan;
+}
+
+void take_peak_from_plan(const workload *w, const ps_plan *plan, forecast *f) {
+  int fullest = 0;
+  for (int r = 0; r < plan->rank_count; r++)
+    if (plan->ranks[r].peak_bytes > plan->ranks[fullest].peak_bytes) fullest = r;
+  const state_bytes *state = &f->states[fullest];
+  double arena_bytes = (double)plan->ranks[fullest].peak_bytes;
+  f->fullest_rank = fullest;
+  f->memory[MEMORY_WEIGHTS] = round(state->weights);
+  f->memory[MEMORY_GRADIENTS] = round(state->gradients);
+  f->memory[MEMORY_OPTIMIZER] = round(state->optimizer);
+  f->memory[MEMORY_ACTIVATIONS] =
+      arena_bytes - f->memory[MEMORY_WEIGHTS] - f->memory[MEMORY_GRADIENTS] - f->memory[MEMORY_OPTIMIZER];
+  f->memory[MEMORY_RESERVE] = round(w->hardware->reserve_gib * 0x1p30);
+  f->peak = arena_bytes + f->memory[MEMORY_RESERVE];
+  f->fits = f->peak <= hardware_memory(w->hardware);
+}

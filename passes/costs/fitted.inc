@@ -1,0 +1,71 @@
+/* Written by tools/bench/fit_hardware.py. */
+#define FITTED_A100 \
+  .product_efficiency = 0.716, \
+  .product_depth = 107, \
+  .attention_efficiency = 0.601, \
+  .memory_efficiency = 0.856, \
+  .kernel_microseconds = 4.38, \
+  .launch_microseconds = 50, \
+  .link_efficiency = 0.758, \
+  .link_microseconds = 22, \
+  .network_efficiency = 0.643, \
+  .network_microseconds = 20.8, \
+  .overlap = 0.374, \
+  .reserve_gib = 0.877, \
+  .fragmentation = 0.0522
+#define FITTED_A100_40GB \
+  .product_efficiency = 0.9, \
+  .product_depth = 101, \
+  .attention_efficiency = 0.601, \
+  .memory_efficiency = 0.95, \
+  .kernel_microseconds = 6.83, \
+  .launch_microseconds = 55.8, \
+  .link_efficiency = 0.754, \
+  .link_microseconds = 67.5, \
+  .network_efficiency = 0.643, \
+  .network_microseconds = 20.8, \
+  .overlap = 0.388, \
+  .reserve_gib = 0.877, \
+  .fragmentation = 0.0522
+#define FITTED_H100 \
+  .product_efficiency = 0.613, \
+  .product_depth = 161, \
+  .attention_efficiency = 0.614, \
+  .memory_efficiency = 0.819, \
+  .kernel_microseconds = 4.14, \
+  .launch_microseconds = 49.6, \
+  .link_efficiency = 0.702, \
+  .link_microseconds = 20.1, \
+  .network_efficiency = 0.785, \
+  .network_microseconds = 20.2, \
+  .overlap = 0.95, \
+  .reserve_gib = 1.5, \
+  .fragmentation = 0.1
+#define FITTED_H200 \
+  .product_efficiency = 0.613, \
+  .product_depth = 161, \
+  .attention_efficiency = 0.614, \
+  .memory_efficiency = 0.819, \
+  .kernel_microseconds = 4.14, \
+  .launch_microseconds = 49.6, \
+  .link_efficiency = 0.702, \
+  .link_microseconds = 20.1, \
+  .network_efficiency = 0.785, \
+  .network_microseconds = 20.2, \
+  .overlap = 0.95, \
+  .reserve_gib = 1.5, \
+  .fragmentation = 0.1
+#define FITTED_B200 \
+  .product_efficiency = 0.464, \
+  .product_depth = 166, \
+  .attention_efficiency = 0.593, \
+  .memory_efficiency = 0.776, \
+  .kernel_microseconds = 4.63, \
+  .launch_microseconds = 55.2, \
+  .link_efficiency = 0.599, \
+  .link_microseconds = 39.3, \
+  .network_efficiency = 0.8, \
+  .network_microseconds = 20, \
+  .overlap = 0.177, \
+  .reserve_gib = 1.56, \
+  .fragmentation = 0.111

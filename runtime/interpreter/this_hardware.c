@@ -1,0 +1,192 @@
+/* The host's processor as `hardware`, with a rank's share of its cores in the place of a GPU. A small model's
+ * kernels are timed, and each rate is moved until the ops that it governs are predicted to take that long. */
+#include <math.h>
+#include <strings.h>
+
+#include "ir/dialect.h"
+#include "ir/mesh_ops.h"
+#include "passes/costs/hardware_ops.h"
+#include "passes/costs/op_loads.h"
+#include "passes/driver/compile.h"
+#include "passes/driver/fit_program.h"
+#include "passes/order/schedule.h"
+#include "pipesplit/cluster.h"
+#include "runtime/interpreter/profile.h"
+#include "runtime/launch/launch.h"
+#include "runtime/system/host_resources.h"
+#include "runtime/system/run_cores.h"
+#include "runtime/transport/waiting.h"
+
+enum { FITTING_ROUNDS = 8, MOST_PROBE_RANKS = 4, MOST_PROBE_BATCHES = 4 };
+static const double MOST_PROBE_BYTES = 0x1p30, MOST_PROBE_FLOPS = 5e10; /* of its values, and of a forward */
+
+static const char USUAL_PROBE[] =
+    "{\"model_type\": \"llama\", \"hidden_size\": 256, \"intermediate_size\": 704, \"num_hidden_layers\": 4, "
+    "\"num_attention_heads\": 4, \"vocab_size\": 2048, \"max_position_embeddings\": 256}";
+
+static bool is_small(const module *m) {
+  double bytes = 0, flops = 0;
+  for (int v = 0; v < m->value_count; v++)
+    bytes += (value_op(m, v)->kind == OP_PARAM ? 5 : 2) * (double)type_bytes(value_type(m, v));
+  for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
+    if (o->kind == OP_OPAQUE) return false;
+    if (op_info_of(o->kind)->flops) flops += op_info_of(o->kind)->flops(m, o);
+  }
+  return flops > 0 && flops <= MOST_PROBE_FLOPS && bytes <= MOST_PROBE_BYTES;
+}
+
+/* A program's own ops tell most about it, where it is small enough to run. */
+static const module *choose_probe(arena *a, const module *like, ps_layout *layout) {
+  if (like && module_is_native(like)) like = fit_program(a, like, layout);
+  if (like && module_is_native(like) && is_small(like)) return like;
+  module *usual;
+  fail_unless_ok(a->context,
+                 ps_module_parse(a->context, "config.json", USUAL_PROBE, sizeof USUAL_PROBE - 1, &usual));
+  arena_adopt(a, usual->store);
+  *layout = (ps_layout){.size = sizeof *layout,
+                        .pp = layout->pp,
+                        .micro_batches = layout->micro_batches,
+                        .precision = layout->precision};
+  return usual;
+}
+
+static void add_time(double sums[PACE_COUNT], op_pace pace, op_costs time, int micro_batches) {
+  sums[pace] += time.forward + time.backward_b + time.backward_w;
+  sums[PACE_MEMORY] += time.opt / micro_batches;
+}
+
+static void set_rates(hardware *h, const double rates[PACE_COUNT]) {
+  h->peak_tflops = fmax(rates[PACE_PRODUCT], rates[PACE_ATTENTION]);
+  h->product_efficiency = rates[PACE_PRODUCT] / h->peak_tflops;
+  h->attention_efficiency = rates[PACE_ATTENTION] / h->peak_tflops;
+  h->memory_gb_per_second = rates[PACE_MEMORY];
+}
+
+/* Small products go by the memory's rate too, so the last rounds move all rates together, to meet the sum. */
+static void fit_rates(arena *a, hardware *h, const measurements *seen, const ps_layout *probe,
+                      int micro_batches) {
+  const module *source = seen->program, *m = prepare_program(a, source, probe);
+  double wanted[PACE_COUNT] = {0}, rates[PACE_COUNT] = {0.05, 0.05, 10};
+  for (int i = 0; i < source->op_count; i++)
+    add_time(wanted, pace_of(source, &source->ops[i]), seen->times[i], micro_batches);
+  for (int round = 0; round < FITTING_ROUNDS; round++) {
+    set_rates(h, rates);
+    const op_costs *times = find_loads_on(a, m, NULL, probe, h).times;
+    double got[PACE_COUNT] = {0}, all_got = 0, all_wanted = 0;
+    for (int i = 0; i < m->op_count; i++) add_time(got, pace_of(m, &m->ops[i]), times[i], micro_batches);
+    for (int pace = 0; pace < PACE_COUNT; pace++) all_got += got[pace], all_wanted += wanted[pace];
+    for (int pace = 0; pace < PACE_COUNT; pace++) {
+      bool alone = round < FITTING_ROUNDS / 2 && got[pace] > 0 && wanted[pace] > 0;
+      rates[pace] *= alone ? got[pace] / wanted[pace] : all_got / all_wanted;
+    }
+  }
+  set_rates(h, rates);
+}
+
+/* The quickest of some all-reduces. */
+static double time_all_reduce(const launched_rank *self, float *data, int64_t count) {
+  enum { ROUNDS = 9 };
+  double least = INFINITY;
+  for (int i = 0; i < ROUNDS; i++) {
+    double start = monotonic_seconds();
+    fail_unless_ok(self->arena->context,
+                   ps_group_all_reduce(self->world, data, data, count, PS_F32, PS_SUM, NULL));
+    least = fmin(least, 1e6 * (monotonic_seconds() - start));
+  }
+  return least;
+}
+
+/* Between two ranks, an all-reduce is two transfers of half its bytes. */
+static void measure_link(const launched_rank *self, void *user) {
+  enum { COUNT = 1 << 19 };
+  float *data = arena_alloc(self->arena, COUNT, sizeof *data);
+  double small = time_all_reduce(self, data, 1), large = time_all_reduce(self, data, COUNT);
+  hardware *h = user;
+  if (self->rank) return;
+  h->network_microseconds = h->link_microseconds = small / 2;
+  h->link_gb_per_second = COUNT * sizeof *data / fmax(1, large - small) / 1e3;
+  h->network_gbit_per_second = 8 * h->link_gb_per_second;
+}
+
+static const char *measure(arena *a, const module *like, const ps_layout *given) {
+  ps_layout asked = layout_read_with_file(a, given), probe = asked;
+  int ranks = asked.pp * layout_grid_size(&asked), cores = share_of_cores(1);
+  if (ranks > cores)
+    notify(a->context, PS_WARNING, (location){0},
+           "%d ranks would share this machine's %d cores, so their times are only rough", ranks, cores);
+  probe.pp = min_int(min_int(ranks, cores), MOST_PROBE_RANKS);
+  probe.micro_batches = min_int(asked.micro_batches, MOST_PROBE_BATCHES);
+  probe.dp = probe.tp = probe.ep = 1;
+  probe.sequence_parallel = probe.selective_recompute = false;
+  probe.costs = probe.hardware = NULL;
+  probe.network = 0;
+  const module *m = choose_probe(a, like, &probe);
+  ps_profile_options options = {.size = sizeof options, .threads = share_of_cores(ranks)};
+  measurements seen = measure_ops(a, m, &probe, &options);
+  hardware h = {.name = "this machine",
+                .multiprocessors = 1,
+                .memory_gib = (double)host_memory() / ranks / 0x1p30,
+                .gpus_per_node = ranks,
+                .memory_efficiency = 1,
+                .link_efficiency = 1,
+                .network_efficiency = 1};
+  fit_rates(a, &h, &seen, &probe, asked.micro_batches);
+  h.peak_tflops *= fmin(1, (double)cores / ranks);
+  h.memory_gb_per_second *= fmin(1, (double)cores / ranks);
+  launch(a, &(launch_request){.options.ranks = 2, .body = measure_link, .user = &h});
+  writer text = {.arena = a};
+  write_hardware(&text, &h);
+  return writer_text(&text);
+}
+
+static const char *measure_and_keep(ps_context *context, const module *like, const ps_layout *layout) {
+  trap t;
+  const char *volatile kept = NULL;
+  if (TRAP(context, &t)) kept = arena_format(&context->lasting, "%s", measure(&t.scratch, like, layout));
+  fail_unless_ok(context, trap_close(&t));
+  return kept;
+}
+
+static bool is_this(const char *hardware) { return hardware && strcasecmp(hardware, "this") == 0; }
+
+ps_status ps_hardware_measure(ps_context *context, const ps_module *like, ps_layout *layout) {
+  trap t;
+  if (TRAP(context, &t) && is_this(layout_read(&t.scratch, layout).hardware))
+    layout->hardware = measure_and_keep(context, like, layout);
+  return trap_close(&t);
+}
+
+static void destroy_layouts(void *layouts) { ps_layouts_destroy(layouts); }
+
+/* A first search, on rough rates, gives the sizes at which the model is then measured. */
+static const char *measure_for_search(arena *a, const char *config, ps_cluster_options options) {
+  ps_context *context = a->context;
+  ps_layout layout = {.size = sizeof layout, .dp = options.gpus, .precision = "bf16"};
+  quietness was_quiet = context->trap->quiet;
+  if (was_quiet == REPORTS_ALL) context->trap->quiet = REPORTS_ERRORS;
+  options.hardware = measure_and_keep(context, NULL, &layout);
+  context->trap->quiet = was_quiet;
+  options.top = 1;
+  ps_layouts *rough;
+  fail_unless_ok(context, ps_layouts_search(context, config, &options, &rough));
+  arena_defer(a, destroy_layouts, rough);
+  ps_layouts_first(rough, &layout);
+  module *m;
+  fail_unless_ok(context, ps_module_read(context, config, &m));
+  arena_adopt(a, m->store);
+  return measure_and_keep(context, m, &layout);
+}
+
+ps_status ps_layouts_search_here(ps_context *context, const char *config, const ps_cluster_options *given,
+                                 ps_layouts **layouts) {
+  trap t;
+  *layouts = NULL;
+  if (TRAP(context, &t)) {
+    ps_cluster_options options;
+    read_options(context, &options, sizeof options, given);
+    options.size = sizeof options;
+    if (is_this(options.hardware)) options.hardware = measure_for_search(&t.scratch, config, options);
+    fail_unless_ok(context, ps_layouts_search(context, config, &options, layouts));
+  }
+  return trap_close(&t);
+}
