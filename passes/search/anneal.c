@@ -51,11 +51,6 @@ typedef struct annealer {
   double temperature, softness, curve;
 } annealer;
 
-static uint32_t next_random(annealer *an) {
-  an->random = an->random * 6364136223846793005U + 1442695040888963407U;
-  return (uint32_t)(an->random >> 32);
-}
-
 static inline double soft_later(const annealer *an, double a, double b) {
   double distance = fabs(a - b),
          closeness = an->softness - (distance < an->softness ? distance : an->softness);
@@ -115,7 +110,7 @@ static void try_change(annealer *an, front *f, change c) {
   if (!is_allowed(an, f, old, new, c)) return;
   double path = c.count < f->left ? *path_of(an, f->next[c.count * an->now.sign]) : f->finish;
   /* Roughly exponential, with no logarithm, whose last bit could differ between machines. */
-  uint32_t random = next_random(an);
+  uint32_t random = next_random(&an->random);
   double allowance = an->temperature * (__builtin_clz(random | 1) + (random & 255) / 256.0);
   if (longest_path(an, f->clock, new, c.count, path) >
       longest_path(an, f->clock, old, c.count, path) + allowance)
@@ -171,7 +166,8 @@ static void sweep(annealer *an, bool reversed, bool with_changes) {
   start_sweep(an, reversed);
   change c = changes[0];
   for (int rank, passed = 0; (rank = agenda_next(&an->agenda)) >= 0; passed++) {
-    if (passed % RUN_LENGTH == 0) c = changes[(next_random(an) >> 16) % (sizeof changes / sizeof *changes)];
+    if (passed % RUN_LENGTH == 0)
+      c = changes[(next_random(&an->random) >> 16) % (sizeof changes / sizeof *changes)];
     if (with_changes && c.count <= an->fronts[rank].left) try_change(an, &an->fronts[rank], c);
     pass_next(an, rank);
   }

@@ -57,6 +57,11 @@ static inline double chain_time(const search_problem *p, int first, int last) {
 /* Unlike fmax, one instruction. */
 static inline double later(double a, double b) { return a > b ? a : b; }
 
+static inline uint32_t next_random(uint64_t *state) {
+  *state = *state * 6364136223846793005U + 1442695040888963407U;
+  return (uint32_t)(*state >> 32);
+}
+
 double search_lower_bound(const search_problem *problem);
 
 /* Times by the objective, for an order that is being listed. */
@@ -81,6 +86,13 @@ int list_greedily(arena *a, const search_problem *problem, greedy_rule rule, sea
  * memory allows, but for those that fill a gap of at least `least_gap` times their length. */
 void refill_weights(arena *a, const search_problem *problem, const search_order *from, aim aim,
                     double least_gap, search_order *to);
+
+/* Closes gaps in an order, and sets its time: never longer than before, or INFINITY where it does not fit. */
+void justify(arena *a, const search_problem *problem, search_order *order);
+
+/* Replaces `best` where repeating a building block beats it. It stops at `enough`, or when it has timed about
+ * `work` jobs. It needs two ranks or more, and a period above 0. */
+void search_blocks(arena *a, const search_problem *problem, double work, double enough, search_order *best);
 
 /* `heat` and `softness` are those of the first sweep, as shares of an average job's time. */
 typedef struct annealing {

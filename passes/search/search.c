@@ -1,4 +1,5 @@
-/* The search starts from the best of the known orders and of many greedy orders. It then runs rounds of
+/* The search starts from the best of the known orders, of many greedy orders and, where memory is tight, of
+ * repeated blocks. It then runs rounds of
  * annealing, until it meets the lower bound or has spent its work. */
 #include "passes/search/search.h"
 
@@ -6,7 +7,7 @@
 #include "passes/timing/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
-enum { GREEDY_WORK = 700000, ANNEALING_WORK = 3300000 };
+enum { GREEDY_WORK = 700000, BLOCK_WORK = 2000000, ANNEALING_WORK = 3300000 };
 enum { FEWEST_SWEEPS = 8, SHORTEST_ROUND = 40, LONGEST_ROUND = 320, MOST_SWEEPS_PER_JOB = 200 };
 
 typedef struct search {
@@ -128,6 +129,18 @@ static search *search_new(arena *a, const search_request *request) {
   return s;
 }
 
+/* Whether some rank lacks room for a micro-batch for each rank, which is what the named schedules hold. */
+static bool memory_is_tight(const search_problem *p) {
+  bool tight = false;
+  for (int rank = 0; rank < p->rank_count; rank++) {
+    double each = 0;
+    for (int chunk = 0; chunk < p->chunks; chunk++)
+      each += p->steps[p->rank_stages[rank * p->chunks + chunk]].takes;
+    tight |= each * min_int(p->rank_count, p->micro_batches) > p->room[rank];
+  }
+  return tight && p->rank_count > 1 && p->period > 0;
+}
+
 static void find_start(search *s) {
   job_lister *const *known = s->request->known_orders;
   s->started = true;
@@ -136,6 +149,8 @@ static void find_start(search *s) {
   search_order_copy(s->problem, &s->current, &s->best);
   if (known) try_refills(s, &s->current);
   try_greedy_rules(s);
+  if (can_improve(s) && memory_is_tight(s->problem))
+    search_blocks(s->arena, s->problem, BLOCK_WORK * s->request->effort, s->enough, &s->best);
   search_order_copy(s->problem, &s->current, &s->best);
 }
 
