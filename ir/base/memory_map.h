@@ -4,7 +4,8 @@
  *
  * A value that one job both makes and finishes with is in scratch. The others are grouped into frames by
  * which sub-programs touch them. A frame has one copy per micro-batch, live from the first job that touches
- * it to the last, or until its sends have been awaited.
+ * it to the last, or until its sends have been awaited. A copy may lie in the upper part of the scratch, if
+ * no job reaches that high meanwhile.
  *
  * A take has the place of the value that was kept, so neither a take nor a keep copies anything. No op's
  * result overlaps its arguments. A received value in scratch stays live to the end of its job; one in a frame
@@ -27,7 +28,7 @@ typedef struct memory_map {
   int64_t *frame_bytes;
   int64_t *frame_offsets; /* [micro_batch * frame_count + frame] */
   int *awaited_before;    /* for each job, the job before which its sends are awaited; or the job count */
-  int64_t *live_bytes;    /* for each job, how much of the arena is in use while it runs */
+  int64_t *live_bytes;    /* for each job, the most that is in use while it runs, without holes */
   int64_t persistent_bytes, scratch_bytes, peak_bytes;
 } memory_map;
 

@@ -33,6 +33,8 @@ static ps_plan *schedule_alone(arena *a, const ps_layout *given) {
          "with no program, a memory limit needs --costs with \"memory\" in bytes");
   double limit = layout.memory_limit ? (double)layout.memory_limit : costs.memory_limit;
   ps_plan *plan = plan_new(a, PLAN_OF_JOBS, &layout);
+  if (limit < MAX_EXACT_INTEGER && limit == (double)(int64_t)limit)
+    plan->layout.memory_limit = (int64_t)limit;
   schedule_plan_within(plan, costs.stages, limit);
   if (limit > 0) require_fit(a, plan, costs.stages, limit);
   prove_plan(plan);

@@ -20,17 +20,22 @@ static void remove_hole(address_space *space, int i) {
   memmove(&space->holes[i], &space->holes[i + 1], (size_t)(--space->hole_count - i) * sizeof(hole));
 }
 
+/* A hole that is too small wraps round to a huge excess, so the loop needs no branch. */
 static int smallest_hole(const address_space *space, int64_t least_bytes) {
   int best = -1;
-  for (int i = 0; i < space->hole_count; i++)
-    if (space->holes[i].bytes >= least_bytes &&
-        (best < 0 || space->holes[i].bytes < space->holes[best].bytes))
-      best = i;
+  uint64_t least_excess = INT64_MAX;
+  for (int i = 0; i < space->hole_count && least_excess; i++) {
+    uint64_t excess = (uint64_t)(space->holes[i].bytes - least_bytes);
+    best = excess < least_excess ? i : best;
+    least_excess = excess < least_excess ? excess : least_excess;
+  }
   return best;
 }
 
 int64_t space_take(address_space *space, int64_t bytes) {
   if (!bytes) return 0;
+  space->live += bytes;
+  if (space->live > space->most_live) space->most_live = space->live;
   int best = smallest_hole(space, bytes);
   if (best < 0) {
     space->top = add_bytes(space->context, space->top, bytes);
@@ -45,6 +50,7 @@ int64_t space_take(address_space *space, int64_t bytes) {
 
 void space_give_back(address_space *space, int64_t offset, int64_t bytes) {
   if (!bytes) return;
+  space->live -= bytes;
   hole *holes = space->holes;
   int i = 0;
   while (i < space->hole_count && holes[i].offset < offset) i++;

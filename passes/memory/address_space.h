@@ -14,6 +14,7 @@ typedef struct hole {
 typedef struct address_space {
   ps_context *context; /* set this, and zero the rest */
   int64_t top, peak;
+  int64_t live, most_live; /* the same, less the holes */
   int hole_count;
   hole holes[MOST_HOLES + 1]; /* below `top`, in rising order */
 } address_space;

@@ -4,7 +4,7 @@
 #include "ir/dialect.h"
 #include "passes/memory/address_space.h"
 
-enum { NO_CELL = -1 };
+enum { NO_CELL = -1, NO_GROUP = -1 };
 
 /* A buffer that outlives its job: it has a name, persists, or is sent. */
 typedef struct cell {
@@ -16,9 +16,9 @@ typedef struct cell {
   bool persists, placed;
 } cell;
 
-/* For each link of a chain of users: the links that extend it by the present sub-program, and its frame. */
+/* For each link of a chain of users: the links that extend it by the present sub-program, and its group. */
 typedef struct link_state {
-  int longer[2], frame;
+  int longer[2], group;
 } link_state;
 
 typedef struct layout {
@@ -73,7 +73,7 @@ static int add_link(layout *l, frame_user user) {
   l->users = arena_grow(l->scratch, l->users, (size_t)l->link_count, sizeof *l->users);
   l->links = arena_grow(l->scratch, l->links, (size_t)l->link_count, sizeof *l->links);
   l->users[l->link_count] = user;
-  l->links[l->link_count] = (link_state){.frame = NO_FRAME};
+  l->links[l->link_count] = (link_state){.group = NO_GROUP};
   return l->link_count++;
 }
 
@@ -109,28 +109,28 @@ static bool find_cells(layout *l, int p) {
   return true;
 }
 
-/* Returns each frame's chain of users. */
-static int *place_cells(layout *l, arena *lasting) {
-  memory_map *map = l->map;
-  int *chains = NULL;
-  for (int i = 0; i < l->cell_count; i++) {
-    cell *c = &l->cells[i];
+/* Places those that persist, and returns the others that more than one job needs. */
+static kept_groups group_cells(layout *l) {
+  kept_groups kept = {.users = l->users,
+                      .chains = arena_ints(l->scratch, (size_t)l->link_count, 0),
+                      .values = arena_alloc(l->scratch, (size_t)l->cell_count, sizeof *kept.values)};
+  for (cell *c = l->cells; c < l->cells + l->cell_count; c++) {
     c->placed = c->persists || l->users[c->chain].sends || l->users[c->chain].earlier;
-    if (!c->placed) continue;
-    int *frame = &l->links[c->chain].frame;
-    if (!c->persists && *frame == NO_FRAME) {
-      chains = arena_grow(l->scratch, chains, (size_t)map->frame_count, sizeof *chains);
-      map->frame_bytes =
-          arena_grow(lasting, map->frame_bytes, (size_t)map->frame_count, sizeof *map->frame_bytes);
-      *frame = map->frame_count++;
-      chains[*frame] = c->chain;
-      map->frame_bytes[*frame] = 0;
+    if (c->persists) {
+      c->slot = (slot){NO_FRAME, l->map->persistent_bytes};
+      l->map->persistent_bytes = add_bytes(l->scratch->context, c->slot.offset, aligned_bytes(c->bytes));
+    } else if (c->placed) {
+      int *group = &l->links[c->chain].group;
+      if (*group == NO_GROUP) kept.chains[ *group = kept.group_count++] = c->chain;
+      kept.values[kept.value_count++] = (kept_value){*group, aligned_bytes(c->bytes), &c->slot};
     }
-    int64_t *end = c->persists ? &map->persistent_bytes : &map->frame_bytes[*frame];
-    c->slot = (slot){c->persists ? NO_FRAME : *frame, *end};
-    *end = add_bytes(l->scratch->context, *end, aligned_bytes(c->bytes));
   }
-  return chains;
+  return kept;
+}
+
+static const cell *placed_cell(const layout *l, int p, int v) {
+  return l->cell_of[p][v] != NO_CELL && l->cells[l->cell_of[p][v]].placed ? &l->cells[l->cell_of[p][v]]
+                                                                          : NULL;
 }
 
 /* Each value's last op; or the op count, for one that has no place in scratch or keeps it to the end. */
@@ -141,30 +141,28 @@ static int *find_last_uses(arena *a, const layout *l, int p) {
     const op *o = &m->ops[i];
     for (int k = 0; k < o->arg_count; k++)
       if (op_args(m, o)[k] != NO_VALUE && last[op_args(m, o)[k]] < i) last[op_args(m, o)[k]] = i;
-    for (int v = o->first_result; v < o->first_result + o->result_count; v++) {
-      bool in_cell = l->cell_of[p][v] != NO_CELL && l->cells[l->cell_of[p][v]].placed;
-      last[v] = in_cell || (o->traits & TRAIT_RECEIVES) ? m->op_count : i;
-    }
+    for (int v = o->first_result; v < o->first_result + o->result_count; v++)
+      last[v] = placed_cell(l, p, v) || (o->traits & TRAIT_RECEIVES) ? m->op_count : i;
   }
   return last;
 }
 
-static slot *place_values(layout *l, arena *lasting, int p) {
+typedef struct scratch_use {
+  int64_t reach, most_live;
+} scratch_use;
+
+static scratch_use place_scratch(layout *l, int p, slot *slots) {
   const module *m = l->rank->programs[p].body;
   arena *a = arena_new(l->scratch);
-  slot *slots = arena_alloc(lasting, (size_t)m->value_count, sizeof *slots);
   int *last = find_last_uses(a, l, p);
   int64_t base = l->map->persistent_bytes;
   address_space space = {.context = a->context};
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
-    for (int v = o->first_result; v < o->first_result + o->result_count; v++) {
-      const cell *c = l->cell_of[p][v] == NO_CELL ? NULL : &l->cells[l->cell_of[p][v]];
-      slots[v] =
-          c && c->placed
-              ? c->slot
-              : (slot){NO_FRAME, base + space_take(&space, aligned_bytes(type_footprint(value_type(m, v))))};
-    }
+    for (int v = o->first_result; v < o->first_result + o->result_count; v++)
+      if (!placed_cell(l, p, v))
+        slots[v] =
+            (slot){NO_FRAME, base + space_take(&space, aligned_bytes(type_footprint(value_type(m, v))))};
     for (int k = 0; k < o->arg_count + o->result_count; k++) {
       int v = k < o->arg_count ? op_args(m, o)[k] : o->first_result + k - o->arg_count;
       if (v == NO_VALUE || last[v] != i) continue;
@@ -174,7 +172,29 @@ static slot *place_values(layout *l, arena *lasting, int p) {
   }
   if (space.peak > l->map->scratch_bytes) l->map->scratch_bytes = space.peak;
   arena_free(a);
-  return slots;
+  return (scratch_use){space.peak, space.most_live};
+}
+
+static void place_values(layout *l, ps_plan *plan) {
+  const rank_plan *rank = l->rank;
+  memory_map *map = l->map;
+  kept_groups kept = group_cells(l);
+  scratch_use *uses = arena_alloc(l->scratch, (size_t)rank->program_count, sizeof *uses);
+  int64_t *scratch_of_job = arena_alloc(l->scratch, (size_t)rank->jobs.count, sizeof *scratch_of_job);
+  map->slots = arena_alloc(plan->arena, (size_t)rank->program_count, sizeof *map->slots);
+  for (int p = 0; p < rank->program_count; p++) {
+    map->slots[p] = arena_alloc(plan->arena, (size_t)rank->programs[p].body->value_count, sizeof(slot));
+    uses[p] = place_scratch(l, p, map->slots[p]);
+  }
+  for (int i = 0; i < rank->jobs.count; i++)
+    scratch_of_job[i] = uses[plan_program_index(plan, rank->jobs.items[i])].reach;
+  place_frames(l->scratch, plan, rank, map, &kept, scratch_of_job);
+  for (int p = 0; p < rank->program_count; p++)
+    for (int v = 0; v < rank->programs[p].body->value_count; v++)
+      if (placed_cell(l, p, v)) map->slots[p][v] = placed_cell(l, p, v)->slot;
+  for (int i = 0; i < rank->jobs.count; i++)
+    map->live_bytes[i] +=
+        map->persistent_bytes + uses[plan_program_index(plan, rank->jobs.items[i])].most_live;
 }
 
 const memory_map *place_memory(ps_plan *plan, const rank_plan *rank, const shared_names *names) {
@@ -191,13 +211,7 @@ const memory_map *place_memory(ps_plan *plan, const rank_plan *rank, const share
     int p = plan_program_index(plan, rank->jobs.items[i]);
     if (!l.cell_of[p]) known = find_cells(&l, p);
   }
-  if (known) {
-    const int *chains = place_cells(&l, plan->arena);
-    l.map->slots = arena_alloc(plan->arena, programs, sizeof *l.map->slots);
-    for (int p = 0; p < rank->program_count; p++) l.map->slots[p] = place_values(&l, plan->arena, p);
-    int64_t base = add_bytes(scratch->context, l.map->persistent_bytes, l.map->scratch_bytes);
-    place_frames(scratch, plan, rank, l.map, l.users, chains, base);
-  }
+  if (known) place_values(&l, plan);
   arena_free(scratch);
   return known ? l.map : NULL;
 }

@@ -9,16 +9,30 @@
  * The rank's jobs and names must have been verified. */
 const memory_map *place_memory(ps_plan *plan, const rank_plan *rank, const shared_names *names);
 
-/* A frame's users, as a chain that frames with the same first users share. */
+/* The sub-programs that touch a value, as a chain that values with the same first users share. */
 typedef struct frame_user {
   int program;
   bool sends;
   int earlier; /* the next link; 0 ends the chain */
 } frame_user;
 
-/* Fixes where sends are awaited, and places the copies of the frames over the job list, above `base`.
- * `chains[frame]` is the frame's first link in `users`. */
-void place_frames(arena *scratch, ps_plan *plan, const rank_plan *rank, memory_map *map,
-                  const frame_user *users, const int *chains, int64_t base);
+typedef struct kept_value {
+  int group;
+  int64_t bytes; /* aligned */
+  slot *slot;    /* to fill in */
+} kept_value;
+
+/* The values that one job leaves for another, in groups that have the same users and so the same lifetime. */
+typedef struct kept_groups {
+  const frame_user *users;
+  int *chains; /* for each group, its first link in `users` */
+  kept_value *values;
+  int group_count, value_count;
+} kept_groups;
+
+/* Fixes where sends are awaited, and places the values clear of the scratch that each job uses. The map's
+ * `live_bytes` then count only these values. */
+void place_frames(arena *scratch, ps_plan *plan, const rank_plan *rank, memory_map *map, kept_groups *kept,
+                  const int64_t *scratch_of_job);
 
 #endif

@@ -68,13 +68,12 @@ static void write_figures(writer *out, const plan_view *view) {
   const ps_plan *plan = view->plan;
   write_text(out, "{\"title\": ");
   write_script_string(out, view->options.title ? view->options.title : "pipesplit plan");
-  write_text(out, ", \"schedule\": ");
-  write_script_string(out, plan->layout.schedule);
-  write_format(out,
-               ", \"pp\": %d, \"stages\": %d, \"microBatches\": %d, \"bubbleRate\": %.6g, \"microseconds\": "
-               "%d, \"bytes\": %d",
-               plan->layout.pp, plan->stage_count, plan->layout.micro_batches, plan->predicted.bubble_rate,
-               view->in_microseconds, view->memory_in_bytes);
+  write_text(out, ", \"layout\": ");
+  write_script_string(out, describe_layout(view));
+  write_format(out, ", \"pp\": %d, \"stages\": %d, \"bubbleRate\": %.6g", plan->layout.pp, plan->stage_count,
+               plan->predicted.bubble_rate);
+  write_format(out, ", \"microseconds\": %d, \"bytes\": %d, \"memoryLimit\": %lld", view->in_microseconds,
+               view->memory_in_bytes, (long long)plan->layout.memory_limit);
   for (job_type t = 0; t < JOB_TYPE_COUNT; t++)
     write_format(out, "%s\"%s\"", t ? ", " : ",\n\"types\": [", job_type_name(t));
   for (int r = 0; r < plan->rank_count; r++)

@@ -60,12 +60,9 @@ static void write_row(writer *out, const plan_view *view, const row *r, double c
 
 static void write_heading(writer *out, const plan_view *view) {
   const ps_plan *plan = view->plan;
-  for (const char *c = plan->layout.schedule; *c; c++)
+  for (const char *c = describe_layout(view); *c; c++)
     write_bytes(out, (unsigned char)*c < 0x20 ? "?" : c, 1);
-  write_format(out, ": %d rank%s, %d stage%s, %d micro-batch%s; predicted %s", plan->layout.pp,
-               plan->layout.pp == 1 ? "" : "s", plan->stage_count, plan->stage_count == 1 ? "" : "s",
-               plan->layout.micro_batches, plan->layout.micro_batches == 1 ? "" : "es",
-               describe_time(view, view->predicted_end, false));
+  write_format(out, "; predicted %s", describe_time(view, view->predicted_end, false));
   if (plan->has_prediction) write_format(out, ", %.1f%% idle", 100 * plan->predicted.bubble_rate);
   if (view->measured) write_format(out, "; ran in %s", describe_time(view, view->measured_end, true));
   write_text(out, "\n");

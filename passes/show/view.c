@@ -11,6 +11,17 @@ void add_bar(arena *a, row *r, bar added, double *end) {
   *end = fmax(*end, added.end);
 }
 
+const char *describe_layout(const plan_view *view) {
+  const ps_plan *plan = view->plan;
+  const ps_layout *l = &plan->layout;
+  writer out = {.arena = view->arena};
+  write_format(&out, "%s: %d rank%s, %d stage%s, %d micro-batch%s", l->schedule, l->pp, l->pp == 1 ? "" : "s",
+               plan->stage_count, plan->stage_count == 1 ? "" : "s", l->micro_batches,
+               l->micro_batches == 1 ? "" : "es");
+  if (l->tp * l->dp > 1) write_format(&out, ", tp %d, dp %d", l->tp, l->dp);
+  return writer_text(&out);
+}
+
 const char *describe_time(const plan_view *view, double time, bool measured) {
   if (!measured && !view->in_microseconds) return arena_format(view->arena, "%.6g", time);
   const char *unit = time >= 1e6 ? "s" : time >= 1e3 ? "ms" : "us";

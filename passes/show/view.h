@@ -31,6 +31,8 @@ plan_view make_view(arena *a, const ps_plan *plan, const ps_show_options *option
 void add_bar(arena *a, row *r, bar added, double *end);
 /* Sets `measured`, counted from the step's first job. */
 void read_trace(plan_view *view, const char *path);
+/* Holds users' text. */
+const char *describe_layout(const plan_view *view);
 const char *describe_time(const plan_view *view, double time, bool measured);
 
 void write_timeline_text(writer *out, const plan_view *view);

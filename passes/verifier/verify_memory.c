@@ -21,7 +21,8 @@ typedef struct memory_check {
   int lasting_count;
   frame_use **uses; /* for each sub-program */
   int *use_counts;
-  int *use_of_frame; /* into the present sub-program's uses */
+  int64_t *scratch_ends; /* for each sub-program; 0 where it uses none */
+  int *use_of_frame;     /* into the present sub-program's uses */
 } memory_check;
 
 static bool in_scratch(const memory_check *c, slot s, int64_t bytes) {
@@ -91,7 +92,11 @@ static void check_program(memory_check *c, int p) {
       check_name(c, m, o, c->names->of_op[p][i], locate(c, m, shared, slots[shared]), &entries[shared]);
   }
   for (int v = 0; v < m->value_count; v++) {
-    if (in_scratch(c, slots[v], buffers[v].bytes)) continue;
+    if (in_scratch(c, slots[v], buffers[v].bytes)) {
+      if (slots[v].offset + buffers[v].bytes > c->scratch_ends[p])
+        c->scratch_ends[p] = slots[v].offset + buffers[v].bytes;
+      continue;
+    }
     if (slots[v].frame != NO_FRAME) use_frame(c, p, slots[v].frame, false);
     if (entries[v] < 0) add_lasting(c, locate(c, m, v, slots[v]));
     buffers[v].offset = buffers[v].bytes = 0;
@@ -106,17 +111,19 @@ static void check_frames(const memory_check *c) {
   const memory_map *map = c->map;
   size_t copies = (size_t)map->frame_count * (size_t)map->micro_batches;
   int *entry_of = arena_ints(c->scratch, copies, -1), count = 0;
-  lifetime *live = arena_alloc(c->scratch, copies, sizeof *live);
+  lifetime *live = arena_alloc(c->scratch, copies + (size_t)c->rank->jobs.count, sizeof *live);
   for (int i = 0; i < c->rank->jobs.count; i++) {
     job j = c->rank->jobs.items[i];
     int p = plan_program_index(c->plan, j);
+    if (c->scratch_ends[p])
+      live[count++] = (lifetime){map->persistent_bytes, c->scratch_ends[p] - map->persistent_bytes, i, i};
     for (int k = 0; k < c->use_counts[p]; k++) {
       frame_use use = c->uses[p][k];
       int *entry = &entry_of[j.micro_batch * map->frame_count + use.frame];
       if (*entry < 0) {
         int64_t offset = slot_offset(map, (slot){use.frame, 0}, j.micro_batch),
                 bytes = map->frame_bytes[use.frame];
-        if (offset < map->persistent_bytes + map->scratch_bytes || offset + bytes > map->peak_bytes)
+        if (offset < map->persistent_bytes || offset + bytes > map->peak_bytes)
           refute(c->scratch, c->rank, "a buffer of %s lies outside its part of the arena",
                  describe_job(c->scratch, j));
         live[ *entry = count++] = (lifetime){offset, bytes, i, i};
@@ -138,6 +145,7 @@ void verify_memory(arena *scratch, const ps_plan *plan, const rank_plan *rank, c
   c.lasting = arena_grow(scratch, NULL, 0, sizeof *c.lasting);
   c.uses = arena_alloc(scratch, (size_t)rank->program_count, sizeof *c.uses);
   c.use_counts = arena_ints(scratch, (size_t)rank->program_count, 0);
+  c.scratch_ends = arena_alloc(scratch, (size_t)rank->program_count, sizeof *c.scratch_ends);
   c.use_of_frame = arena_ints(scratch, (size_t)map->frame_count, 0);
   c.frame_base = arena_alloc(scratch, (size_t)map->frame_count, sizeof *c.frame_base);
   for (int f = 0; f < map->frame_count; f++)

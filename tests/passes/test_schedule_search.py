@@ -1,6 +1,7 @@
 """`--schedule auto`, against published results and proved optima."""
 
 import json
+import random
 
 import pytest
 from harness import THOROUGH, shared
@@ -45,6 +46,36 @@ def test_never_behind_the_zero_bubble_scheduler(cli, number, objective):
         elif objective == "makespan":
             assert ours[objective] < theirs[objective]
             assert ours[objective] <= 1.005 * theirs["makespan_lower_bound"]
+
+
+@pytest.mark.parametrize("number", range(16) if THOROUGH else [4, 7, 11, 14])
+def test_ahead_of_v_half_and_v_min_in_their_memory(cli, number):
+    theirs = json.loads(shared("schedules/controllable_memory.json").read_text())["settings"][number]
+    ours = search(cli, theirs, theirs["costs"], 2)
+    assert ours["makespan"] < theirs["makespan"]
+    if theirs["method"] == "V-Half":
+        assert ours["makespan"] == ours["lower_bound"]
+
+
+@pytest.mark.parametrize(("pp", "held"), [(12, 10), (13, 14)])
+def test_tight_memory_adds_no_idle_time_to_the_steady_state(cli, pp, held):
+    """With equal times, a third or a half of 1F1B's memory can keep every rank busy."""
+    costs = UNIT_COSTS | {"memory": UNIT_MEMORY, "memory_limit": held * UNIT_MEMORY["forward"]}
+    short, long = (search(cli, {"pp": pp, "micro_batches": m}, costs, 2)["makespan"] for m in (48, 96))
+    assert long - short == 48 * 6
+
+
+@pytest.mark.parametrize("seed", range(60 if THOROUGH else 6))
+def test_tight_limits_hold_for_any_chunks_and_costs(cli, seed):
+    draw = random.Random(seed)
+    pp, chunks = draw.randint(2, 6), draw.randint(1, 3)
+    stages = range(pp * chunks)
+    costs = {key: [draw.choice([0, 5, 7, 9]) for _ in stages] for key in UNIT_COSTS}
+    costs["transfer"] = draw.randint(0, 3)
+    taken = [draw.randint(2, 4) for _ in stages]
+    costs["memory"] = {"forward": taken, "backward_b": [1 - each for each in taken], "backward_w": -1}
+    costs["memory_limit"] = draw.randint(4 * chunks, 2 * pp * chunks)
+    search(cli, {"pp": pp, "micro_batches": draw.randint(1, 12)}, costs, chunks)
 
 
 def test_the_proved_optima_are_found(cli):

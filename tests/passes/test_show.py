@@ -7,7 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT
+from harness import ROOT, page_figures
+from schedule_support import UNIT_COSTS, UNIT_MEMORY
 
 GPT = ROOT / "examples" / "gpt.pir"
 HOSTILE = '</script><img src=x onerror="document.title=1"><!--'
@@ -29,9 +30,25 @@ report.textContent = JSON.stringify({...canvas.dataset, title: document.title, d
 </script>"""
 
 
-def in_browser(cli, page):
+# Counts the arrows at rest, under the pointer and zoomed in, and finds the height of the red dashes.
+CROWD_PROBE = """<script>
+const drawn = () => (draw(), Number(canvas.dataset.arrowsDrawn)), seen = {rest: drawn()};
+const column = pen.getImageData(LEFT + 2, memoryTop - 5, 1, MEMORY_HEIGHT).data;
+seen.limitAt = column.findIndex((red, i) => i % 4 === 0 && red === 0xcf && column[i + 1] === 0x11) / 4 - 4;
+const place = {clientX: canvas.getBoundingClientRect().left + LEFT + 0.5};
+place.clientY = canvas.getBoundingClientRect().top + TOP + 3;
+canvas.dispatchEvent(new PointerEvent('pointermove', place));
+seen.pointed = drawn();
+canvas.dispatchEvent(new PointerEvent('pointerleave'));
+for (let i = 0; i < 4; i++) element('in').click();
+Object.assign(seen, {zoomed: drawn(), summary: element('summary').textContent});
+document.body.appendChild(document.createElement('pre')).textContent = JSON.stringify(seen);
+</script>"""
+
+
+def in_browser(cli, page, probe=PROBE):
     browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    probed = cli.write("probed.html", (cli.folder / page).read_text() + PROBE)
+    probed = cli.write("probed.html", (cli.folder / page).read_text() + probe)
     flags = [
         "--headless",
         "--no-sandbox",
@@ -75,6 +92,24 @@ def test_a_page_of_64_ranks_works_in_a_browser(cli):
         True,
     )
     assert seen["details"].startswith("forward, micro-batch 0\nstage 0, rank 0")
+
+
+def test_a_crowded_page_keeps_its_arrows_for_the_pointer_and_the_zoom(cli):
+    layout = "--pp 4 --tp 2 --dp 3 --micro-batches 128 --memory-limit 64MiB"
+    cli("split", GPT, *layout.split(), "-o", "plan.json")
+    cli("show", "plan.json", "-o", "page.html")
+    seen = in_browser(cli, "page.html", CROWD_PROBE)
+    assert (seen["rest"], seen["pointed"], seen["limitAt"]) == (0, 2 * 3, 0)
+    assert 30 < seen["zoomed"] < 100
+    heading = "1f1b: 4 ranks, 4 stages, 128 micro-batches, tp 2, dp 3;"
+    assert seen["summary"].startswith(heading) and cli("show", "plan.json").stdout.startswith(heading)
+
+
+def test_a_limit_in_a_costs_file_reaches_the_page(cli):
+    costs = cli.write("costs.json", UNIT_COSTS | {"memory": UNIT_MEMORY, "memory_limit": 9})
+    cli("schedule", "--pp", 2, "--micro-batches", 3, "--costs", costs, "-o", "plan.json")
+    cli("show", "plan.json", "-o", "page.html")
+    assert page_figures(cli.folder / "page.html")["memoryLimit"] == 9
 
 
 def test_names_that_hold_html_stay_text(cli):

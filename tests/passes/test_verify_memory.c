@@ -39,6 +39,10 @@ static void reuse_while_sending(subject s) {
   sent[s.map->frame_count] = sent[0];
 }
 
+static void put_a_frame_on_scratch(subject s) {
+  s.map->frame_offsets[slot_of(s, "d")->frame] = slot_of(s, "a")->offset;
+}
+
 typedef struct damage {
   void (*apply)(subject s);
 } damage;
@@ -67,6 +71,7 @@ static void test_damaged_maps_are_refused(void **state) {
   expect_failure(verify_damaged, &(damage){move_a_kept_value}, "kept in one place, and taken from another");
   expect_failure(verify_damaged, &(damage){shrink_the_arena}, "lies outside");
   expect_failure(verify_damaged, &(damage){reuse_while_sending}, "still being sent");
+  expect_failure(verify_damaged, &(damage){put_a_frame_on_scratch}, "reuses a buffer that is still needed");
 }
 
 int main(void) {

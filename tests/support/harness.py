@@ -70,3 +70,8 @@ class Cli:
 
     def losses(self, *arguments):
         return [json.loads(line)["loss"] for line in self("run", *arguments, "--json").stdout.splitlines()]
+
+
+def page_figures(page):
+    """What a timeline page draws from."""
+    return json.loads(page.read_text().split('type="application/json">')[1].split("</script>")[0])

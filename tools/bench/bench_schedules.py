@@ -111,6 +111,29 @@ def zero_bubble() -> None:
             )
 
 
+def controllable_memory() -> None:
+    settings = json.loads(reference_data("schedules/controllable_memory.json").read_text())["settings"]
+    print_header(
+        "in the memory of",
+        "ahead, level, behind",
+        "auto against it",
+        "above the bound, worst",
+        "on one stream, worst",
+        "seconds, worst",
+    )
+    for method in "V-Half", "V-Min":
+        pairs = [(auto(s, s["chunks"], s["costs"]), s) for s in settings if s["method"] == method]
+        gaps = [o.predicted["makespan"] / s["makespan"] - 1 for o, s in pairs]
+        print_row(
+            method,
+            ", ".join(str(sum(holds(gap, 0) for gap in gaps)) for holds in (lt, eq, gt)),
+            f"{min(gaps):+.2%} to {max(gaps):+.2%}",
+            f"{max(o.predicted['makespan'] / o.predicted['lower_bound'] - 1 for o, _ in pairs):.2%}",
+            f"{max(o.stream_cost for o, _ in pairs):+.2%}",
+            f"{max(o.seconds for o, _ in pairs):.2f}",
+        )
+
+
 def proved_optima() -> None:
     problems = json.loads(reference_data("schedules/optimal.json").read_text())["settings"]
     print_header("small unequal problems", "optimal", "mean gap to the optimum")
@@ -125,6 +148,7 @@ def proved_optima() -> None:
 def main() -> None:
     unequal_stages()
     zero_bubble()
+    controllable_memory()
     proved_optima()
 
 
