@@ -56,10 +56,10 @@ static bool try_block(block_search *s, int kind, const block_recipe *recipe) {
   return true;
 }
 
-/* Those with equal links in which nothing collides, from the fewest waits at the turns up. */
+/* Those with equal links in which nothing collides, from the most waits on links and the fewest at turns. */
 static void try_regular_blocks(block_search *s, double work_to_keep) {
-  for (int total = 0; total <= MOST_TURN_WAITS; total++)
-    for (int waits = MOST_LINK_WAITS; waits >= 0; waits--)
+  for (int waits = MOST_LINK_WAITS; waits >= 0; waits--)
+    for (int total = 0; total <= MOST_TURN_WAITS; total++)
       for (int first = 0; first <= total; first++)
         for (int last = 0; first + last <= total && goes_on(s, work_to_keep); last++) {
           block_recipe recipe = {s->blocks[IN_SLOTS].problem->period,

@@ -7,7 +7,7 @@
 #include "passes/timing/simulate.h"
 
 /* Work is counted in jobs that are listed or swept over. */
-enum { GREEDY_WORK = 700000, BLOCK_WORK = 2000000, ANNEALING_WORK = 3300000 };
+enum { GREEDY_WORK = 700000, BLOCK_WORK = 900000, ANNEALING_WORK = 3300000 };
 enum { FEWEST_SWEEPS = 8, SHORTEST_ROUND = 40, LONGEST_ROUND = 320, MOST_SWEEPS_PER_JOB = 200 };
 
 typedef struct search {
