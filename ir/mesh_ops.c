@@ -1,7 +1,25 @@
 #include "ir/mesh_ops.h"
 
-static const char *const axis_keys[GRID_AXES] = {"dp_axis", "tp_axis"};
+static const char *const axis_keys[GRID_AXES] = {"dp_axis", "tp_axis", "ep_axis", "edp_axis"};
+static const char *const axis_names[GRID_AXES] = {"dp", "tp", "ep", "edp"};
 static const char *const spread_names[] = {"whole", "partial", "fanned"};
+
+const char *grid_axis_name(grid_axis axis) { return axis_names[axis]; }
+
+grid_line layout_line(const ps_layout *layout, grid_axis axis) {
+  if (axis == AXIS_DP || axis == AXIS_TP) return (grid_line){axis, axis == AXIS_DP ? layout->dp : layout->tp};
+  if (!layout_divides_dp(layout)) return (grid_line){axis, 1};
+  return (grid_line){axis, axis == AXIS_EP ? layout->ep : layout->dp / layout->ep};
+}
+
+int grid_stride(const ps_layout *layout, grid_axis axis) {
+  if (axis == AXIS_TP) return 1;
+  return layout->tp * (axis == AXIS_EDP ? layout_line(layout, AXIS_EP).ranks : 1);
+}
+
+int grid_place(const ps_layout *layout, grid_axis axis, int process) {
+  return process / grid_stride(layout, axis) % layout_line(layout, axis).ranks;
+}
 
 void narrow_to_shard(int64_t *start, int64_t *length, int ranks, int place) {
   int64_t most = shard_ceiling(*length, ranks), before = place * most < *length ? place * most : *length;
@@ -18,7 +36,9 @@ op op_across(arena *store, op_kind kind, const op *like, grid_line line) {
 }
 
 grid_line op_line(const op *o) {
-  return (grid_line){op_string_is(o, "over", "dp") ? AXIS_DP : AXIS_TP, (int)op_int(o, "ranks")};
+  grid_axis axis = AXIS_DP;
+  while (axis < AXIS_EDP && !op_string_is(o, "over", axis_names[axis])) axis++;
+  return (grid_line){axis, (int)op_int(o, "ranks")};
 }
 
 bool op_is_collective(const op *o) { return o->kind >= OP_ALL_REDUCE && o->kind <= OP_SUM_REPLICAS; }

@@ -7,7 +7,9 @@
 #include "ir/module.h"
 #include "pipesplit/plan.h"
 
-typedef enum grid_axis { AXIS_DP, AXIS_TP, GRID_AXES } grid_axis;
+/* Where experts are divided among only some of the replicas, dp is itself a grid: ep neighbours share the
+ * experts out, and edp replicas have the same ones. Otherwise those two axes have one process each. */
+typedef enum grid_axis { AXIS_DP, AXIS_TP, AXIS_EP, AXIS_EDP, GRID_AXES } grid_axis;
 
 /* The processes that differ only along one axis. */
 typedef struct grid_line {
@@ -15,10 +17,14 @@ typedef struct grid_line {
   int ranks;
 } grid_line;
 
-static inline const char *grid_axis_name(grid_axis axis) { return axis == AXIS_DP ? "dp" : "tp"; }
-static inline grid_line layout_line(const ps_layout *layout, grid_axis axis) {
-  return (grid_line){axis, axis == AXIS_DP ? layout->dp : layout->tp};
+const char *grid_axis_name(grid_axis axis);
+static inline bool layout_divides_dp(const ps_layout *layout) {
+  return layout->ep > 1 && layout->ep < layout->dp;
 }
+grid_line layout_line(const ps_layout *layout, grid_axis axis);
+/* How far apart the numbers of a line's processes are, and where on its line a process is. */
+int grid_stride(const ps_layout *layout, grid_axis axis);
+int grid_place(const ps_layout *layout, grid_axis axis, int process);
 static inline int layout_grid_size(const ps_layout *layout) { return layout->dp * layout->tp; }
 static inline int64_t shard_ceiling(int64_t size, int ranks) { return (size + ranks - 1) / ranks; }
 /* Cuts a range into `ranks` shards of the ceiling size, and leaves the one at `place`. */
@@ -45,8 +51,8 @@ op op_redistribute(arena *store, const op *like, grid_line line, int from, int t
 int redistributed_from(const op *o);
 int redistributed_to(const op *o);
 
-/* The axis of a param or state that is divided along `axis`, or SPREAD_WHOLE. Where both divide one axis, tp
- * does so first. */
+/* The axis of a param or state that is divided along `axis`, or SPREAD_WHOLE. Where several divide one axis,
+ * tp does so first, and ep before edp. */
 int declared_spread(const op *declared, grid_axis axis);
 /* The type of the undivided tensor, of which `local` is a rank's buffer. */
 type declared_whole(const op *declared, const type *local);

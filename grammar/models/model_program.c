@@ -320,7 +320,7 @@ module *program_of_config(arena *store, const model_config *c, const ps_layout *
            : c->positions < USUAL_SEQUENCE ? c->positions
                                            : USUAL_SEQUENCE;
   if (c->experts) w.capacity = capacity_for(&w, layout->capacity_factor);
-  w.spreads_experts = c->experts > 1 && layout->ep != 1 && (!layout->dp || c->experts % layout->dp == 0);
+  w.spreads_experts = c->experts > 1 && (layout->ep || !layout->dp || c->experts % layout->dp == 0);
   write_model(&w);
   const char *title = arena_format(scratch, "%s (as a program)", c->document->source->name);
   module *m = read_native_program(store, source_from_bytes(store, title, w.out.bytes, w.out.length));

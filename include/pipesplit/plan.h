@@ -37,7 +37,7 @@ typedef struct ps_layout {
   const char *optimizer;  /* attributes of `minimize` to set, such as "optimizer=sgd,lr=0.1" */
   bool sequence_parallel; /* between its products, each tp rank has only its part of the sequence */
   bool selective_recompute; /* backward makes again what follows cheaply from values that it keeps anyway */
-  int ep;                   /* replicas among which experts are divided: 1, or dp (the default) */
+  int ep;                   /* replicas among which experts are divided: a divisor of dp; default dp */
   double capacity_factor;   /* of a model's experts: their seats over an even share; default: one for every
                                token */
   /* What the costs are for: a GPU's name such as "h100", the path of a JSON file, or its text; for "this"

@@ -69,7 +69,7 @@ static void shape_of_declared(shape_call *call) {
     if (spread >= 0) need_axis(call, spread, call->given[0]);
     divided |= spread >= 0;
   }
-  if (divided != (whole != NULL)) refuse(call, "whole goes together with tp_axis or dp_axis");
+  if (divided != (whole != NULL)) refuse(call, "whole goes together with tp_axis or dp_axis, or their like");
   if (!whole) return;
   if (whole->count != call->given[0]->rank) refuse(call, "whole must have one size for each axis");
   type undivided = declared_whole(call->op, call->given[0]);

@@ -42,9 +42,11 @@
   ATTRS(NEEDED_IN(peer, ATTR_INT, 0, MAX_STAGES - 1), OPTIONAL("tag", ATTR_STRING, 0),      \
         OPTIONAL("dynamic_shape", ATTR_BOOL, 0), OPTIONAL("use_calc_stream", ATTR_BOOL, 0), \
         OPTIONAL("execution_stream", ATTR_STRING, 0), OPTIONAL("scheduling_priority", ATTR_INT, 0))
-#define LINE_ATTRS CHOICE("over", "tp|dp"), NEEDED_IN("ranks", ATTR_INT, 1, MAX_PROCESSES)
+#define LINE_ATTRS CHOICE("over", "tp|dp|ep|edp"), NEEDED_IN("ranks", ATTR_INT, 1, MAX_PROCESSES)
 #define AXIS_ATTR(name) RANGED(name, ATTR_INT, 0, 0, MAX_RANK - 1)
-#define DIVIDED_ATTRS OPTIONAL("whole", ATTR_LIST, 0), AXIS_ATTR("tp_axis"), AXIS_ATTR("dp_axis")
+#define DIVIDED_ATTRS                                                                                \
+  OPTIONAL("whole", ATTR_LIST, 0), AXIS_ATTR("tp_axis"), AXIS_ATTR("dp_axis"), AXIS_ATTR("ep_axis"), \
+      AXIS_ATTR("edp_axis")
 
 #define CAPACITY_ATTR NEEDED_IN("capacity", ATTR_INT, 1, 1e9)
 

@@ -32,11 +32,11 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   if (layout.micro_batch_size < 0 || layout.sequence < 0)
     fail(a->context, PS_ERROR_USAGE, "a micro-batch's size and sequence length cannot be negative");
   if (layout.optimizer) layout.optimizer = arena_format(a, "%s", layout.optimizer);
-  if (layout.ep && layout.ep != 1 && layout.ep != layout.dp)
+  layout.ep = setting(a->context, "ep", layout.ep, 0, MAX_PROCESSES);
+  if (layout.ep && layout.dp % layout.ep)
     fail(a->context, PS_ERROR_USAGE,
-         "--ep is %d, but experts are divided among all the replicas of --dp, here %d, or with --ep 1 not at "
-         "all",
-         layout.ep, layout.dp);
+         "--ep %d must divide --dp, which is %d: it is the replicas that share out experts", layout.ep,
+         layout.dp);
   if (!(layout.capacity_factor >= 0))
     fail(a->context, PS_ERROR_USAGE, "the capacity factor cannot be negative");
   if (layout.memory_limit < 0) fail(a->context, PS_ERROR_USAGE, "the memory limit cannot be negative");

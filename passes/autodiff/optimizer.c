@@ -64,9 +64,17 @@ static bool in_parts(const optimizer *o, int p) {
   return updates_in_parts(o->m, o->gradients[p].parameter, o->layout);
 }
 
+static grid_axis axis_of_parts(const optimizer *o, int p) {
+  return replicas_of(value_op(o->m, o->gradients[p].parameter), o->layout).axis;
+}
+
+/* Where dp is a grid, what it divides is divided along both axes of that. */
 static bool is_divided(const optimizer *o, int p, grid_axis axis) {
-  return declared_spread(value_op(o->m, o->gradients[p].parameter), axis) >= 0 ||
-         (axis == AXIS_DP && in_parts(o, p));
+  if (declared_spread(value_op(o->m, o->gradients[p].parameter), axis) >= 0) return true;
+  if (!in_parts(o, p)) return false;
+  if (axis_of_parts(o, p) == AXIS_DP && layout_divides_dp(o->layout))
+    return axis == AXIS_EP || axis == AXIS_EDP;
+  return axis == axis_of_parts(o, p);
 }
 
 static op across(const optimizer *o, op_kind kind, op like, grid_axis axis) {
@@ -79,7 +87,8 @@ static int own_rows(const optimizer *o, int p, int v, const char *suffix) {
   if (!in_parts(o, p)) return v;
   int axis;
   type rows = own_rows_type(o->m, o->gradients[p].parameter, o->layout, &axis);
-  return build_value(o->m, across(o, OP_OWN_PART, for_parameter(o, p, op_blank(OP_OWN_PART)), AXIS_DP),
+  return build_value(o->m,
+                     across(o, OP_OWN_PART, for_parameter(o, p, op_blank(OP_OWN_PART)), axis_of_parts(o, p)),
                      VALUES(v), name_for(o, p, suffix), &rows);
 }
 
@@ -92,7 +101,7 @@ static int add_square(const optimizer *o, int p) {
   for (grid_axis axis = 0; axis < GRID_AXES; axis++)
     if (o->divides[axis] && !is_divided(o, p, axis))
       square = build_value(o->m, across(o, OP_FIRST_ONLY, header, axis), VALUES(square),
-                           name_for(o, p, axis == AXIS_DP ? "dp_square" : "tp_square"), NULL);
+                           name_for(o, p, arena_format(o->scratch, "%s_square", grid_axis_name(axis))), NULL);
   return square;
 }
 
@@ -136,7 +145,7 @@ static int add_scale(const optimizer *o, int tally) {
   for (grid_axis axis = 0; axis < GRID_AXES; axis++)
     if (o->divides[axis])
       squares = build_value(o->m, across(o, OP_ALL_REDUCE, header, axis), VALUES(squares),
-                            axis == AXIS_DP ? "@dp_squares" : "@tp_squares", NULL);
+                            arena_format(o->m->store, "@%s_squares", grid_axis_name(axis)), NULL);
   op_set_attr(o->m->store, &header, attr_ints(o->m->store, "order", order, o->count));
   return build_value(o->m, header, VALUES(tally, squares), "@scale", NULL);
 }
@@ -148,7 +157,7 @@ static int add_state(const optimizer *o, int p, const char *suffix) {
   declare_like(o->m->store, &state, value_op(o->m, parameter));
   if (in_parts(o, p)) {
     t = own_rows_type(o->m, parameter, o->layout, &axis);
-    declare_spread(o->m->store, &state, value_type(o->m, parameter), AXIS_DP, axis);
+    declare_spread(o->m->store, &state, value_type(o->m, parameter), axis_of_parts(o, p), axis);
   }
   return build_value(o->m, state, NULL, 0, name_for(o, p, suffix), &t);
 }
@@ -156,7 +165,7 @@ static int add_state(const optimizer *o, int p, const char *suffix) {
 static void gather_rows(const optimizer *o, int p, int rows) {
   int parameter = o->gradients[p].parameter;
   op assign = for_parameter(o, p, op_blank(OP_ASSIGN));
-  int all = build_value(o->m, across(o, OP_ALL_GATHER, assign, AXIS_DP), VALUES(rows),
+  int all = build_value(o->m, across(o, OP_ALL_GATHER, assign, axis_of_parts(o, p)), VALUES(rows),
                         name_for(o, p, "gathered"), value_type(o->m, parameter));
   build_value(o->m, assign, VALUES(parameter, all), NULL, NULL);
 }

@@ -32,11 +32,11 @@ void apply_source_profile(arena *scratch, const module *m, op_costs *times, link
 typedef struct fabric {
   const hardware *hardware;
   link_costs link;
-  int tp;
+  const ps_layout *layout;
 } fabric;
 
 static gpu_group group_of(const fabric *f, grid_line line) {
-  return (gpu_group){line.ranks, line.axis == AXIS_DP ? f->tp : 1};
+  return (gpu_group){line.ranks, grid_stride(f->layout, line.axis)};
 }
 
 /* Each rank passes on one part of `bytes` for each other rank. */
@@ -61,16 +61,18 @@ static op_costs time_redistribute(const module *m, const fabric *f, const op *o,
 
 void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link,
                           const ps_layout *layout) {
-  const fabric f = {h, link, layout->tp};
+  const fabric f = {h, link, layout};
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
     op_costs *t = &times[i];
     if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(m, &f, o, t->backward_b + t->backward_w > 0);
-    if (o->kind != OP_PARAM || t->opt <= 0 || declared_spread(o, AXIS_DP) >= 0) continue;
-    double half = ring_time(&f, layout_line(layout, AXIS_DP), (double)type_bytes(result_type(m, o, 0)));
+    if (o->kind != OP_PARAM || t->opt <= 0 ) continue;
+    grid_line replicas = replicas_of(o, layout);
+    if (replicas.ranks == 1) continue;
+    double half = ring_time(&f, replicas, (double)type_bytes(result_type(m, o, 0)));
     bool in_parts = updates_in_parts(m, o->first_result, layout);
     t->reduce_grad = in_parts ? half : 2 * half;
-    if (in_parts) t->opt = t->opt / layout->dp + half;
+    if (in_parts) t->opt = t->opt / replicas.ranks + half;
     if (in_parts) t->gather = half;
   }
 }

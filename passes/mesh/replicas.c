@@ -9,24 +9,31 @@ static int row_axis(const type *t) {
   return axis;
 }
 
+grid_line replicas_of(const op *declared, const ps_layout *layout) {
+  if (declared_spread(declared, AXIS_DP) >= 0) return (grid_line){AXIS_DP, 1};
+  return layout_line(layout, declared_spread(declared, AXIS_EP) >= 0 ? AXIS_EDP : AXIS_DP);
+}
+
 bool updates_in_parts(const module *m, int parameter, const ps_layout *layout) {
   const op *declared = value_op(m, parameter);
   const type *t = value_type(m, parameter);
-  return layout->shard_optimizer && layout->dp > 1 && t->rank && t->dims[row_axis(t)] % layout->dp == 0 &&
-         declared_spread(declared, AXIS_DP) < 0 && !declared_is_padded(declared, t, layout->tp);
+  int replicas = replicas_of(declared, layout).ranks;
+  return layout->shard_optimizer && replicas > 1 && t->rank && t->dims[row_axis(t)] % replicas == 0 &&
+         !declared_is_padded(declared, t, layout->tp);
 }
 
 type own_rows_type(const module *m, int parameter, const ps_layout *layout, int *axis) {
   type rows = *value_type(m, parameter);
   *axis = row_axis(&rows);
-  rows.dims[*axis] /= layout->dp;
+  rows.dims[*axis] /= replicas_of(value_op(m, parameter), layout).ranks;
   return rows;
 }
 
 void sum_over_replicas(module *m, const op *like, int accumulator, int parameter, const ps_layout *layout) {
-  /* An expert has met every replica's tokens already. */
-  if (layout->dp == 1 || declared_spread(value_op(m, accumulator), AXIS_DP) >= 0) return;
-  op header = op_across(m->store, OP_SUM_REPLICAS, like, layout_line(layout, AXIS_DP));
+  /* An expert has met the tokens of the replicas that it is divided among. */
+  grid_line line = replicas_of(value_op(m, accumulator), layout);
+  if (line.ranks == 1) return;
+  op header = op_across(m->store, OP_SUM_REPLICAS, like, line);
   if (parameter != NO_VALUE && updates_in_parts(m, parameter, layout))
     op_set_attr(m->store, &header, attr_bool("scatter", true));
   build_value(m, header, VALUES(accumulator), NULL, NULL);

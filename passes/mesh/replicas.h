@@ -5,6 +5,8 @@
 
 #include "ir/mesh_ops.h"
 
+/* The replicas that hold the same part of this param or state. */
+grid_line replicas_of(const op *declared, const ps_layout *layout);
 /* Whether each replica updates only its own rows of this parameter, and keeps the optimizer's state for those
  * alone. */
 bool updates_in_parts(const module *m, int parameter, const ps_layout *layout);

@@ -51,11 +51,12 @@ static void divide_experts(const spreader *s, const op *o) {
             "param: %%%s has no experts for --dp to divide; its first axis counts them", whole->name);
   if (whole->type->dims[0] % s->line.ranks || experts % whole->type->dims[0])
     fail_at(s->scratch->context, op_location(s->m, o),
-            "param: the %" PRId64 " experts of %%%s do not divide among the %d replicas of --dp%s", experts,
-            whole->name, s->line.ranks, declared_spread(o, AXIS_TP) == 0 ? " and the ranks of --tp" : "");
+            "param: the %" PRId64 " experts of %%%s do not divide among the %d replicas of --%s%s", experts,
+            whole->name, s->line.ranks, grid_axis_name(s->line.axis),
+            declared_spread(o, AXIS_TP) == 0 ? " and the ranks of --tp" : "");
   op header = *o;
   type local = local_type(whole->type, 0, s->line.ranks);
-  declare_spread(s->out->store, &header, whole->type, AXIS_DP, 0);
+  declare_spread(s->out->store, &header, whole->type, s->line.axis, 0);
   s->values[o->first_result] =
       (whereabouts){NO_VALUE, build_value(s->out, header, NULL, 0, whole->name, &local), true, false};
 }
@@ -148,8 +149,10 @@ bool has_experts(const module *m) {
 
 module *spread_experts(arena *store, const module *m, const ps_layout *layout) {
   arena *scratch = arena_new(store);
-  spreader s = {
-      .scratch = scratch, .m = m, .out = module_derive(store, m), .line = layout_line(layout, AXIS_DP)};
+  spreader s = {.scratch = scratch,
+                .m = m,
+                .out = module_derive(store, m),
+                .line = layout_line(layout, layout_divides_dp(layout) ? AXIS_EP : AXIS_DP)};
   s.values = arena_alloc(scratch, (size_t)m->value_count, sizeof *s.values);
   s.map = arena_ints(scratch, (size_t)m->value_count, NO_VALUE);
   for (int i = 0; i < m->op_count; i++) place_op(&s, &m->ops[i]);

@@ -14,6 +14,7 @@ typedef struct mesh_check {
   const ps_plan *plan;
   const rank_plan *rank;
   name_map summed; /* the stage whose reduce_grad holds each state */
+  name_map axes;   /* along which that sums it */
 } mesh_check;
 
 static noreturn void refute_op(const mesh_check *c, const sub_program *program, const op *o,
@@ -46,16 +47,19 @@ static void check_line(const mesh_check *c, const sub_program *program, const op
     refute_op(c, program, o,
               arena_format(c->scratch, "is for a group of %d, but the mesh has %s = %d", line.ranks,
                            grid_axis_name(line.axis), actual.ranks));
-  if (o->kind == OP_SUM_REPLICAS && (program->type != JOB_REDUCE_GRAD || line.axis != AXIS_DP))
+  if (o->kind == OP_SUM_REPLICAS &&
+      (program->type != JOB_REDUCE_GRAD || (line.axis != AXIS_DP && line.axis != AXIS_EDP)))
     refute_op(c, program, o, "belongs in reduce_grad, over dp");
 }
 
 static void check_declared(const mesh_check *c, const sub_program *program, const op *o) {
   const type *local = result_type(program->body, o, 0);
   type part = declared_whole(o, local);
-  int by_tp = declared_spread(o, AXIS_TP), by_dp = declared_spread(o, AXIS_DP);
-  if (by_tp >= 0) part.dims[by_tp] = shard_ceiling(part.dims[by_tp], c->plan->layout.tp);
-  if (by_dp >= 0) part.dims[by_dp] = shard_ceiling(part.dims[by_dp], c->plan->layout.dp);
+  for (grid_axis axis = 0; axis < GRID_AXES; axis++) {
+    int divided = declared_spread(o, axis);
+    if (divided >= 0)
+      part.dims[divided] = shard_ceiling(part.dims[divided], layout_line(&c->plan->layout, axis).ranks);
+  }
   if (!type_equal(&part, local))
     refute_op(c, program, o,
               arena_format(c->scratch, "is %s, but on this mesh a shard of it is %s",
@@ -76,6 +80,7 @@ static void note_sums(mesh_check *c, const sub_program *program) {
       if (!name || name_map_get(&c->summed, name) >= 0)
         refute_op(c, program, o, "must have states that nothing else sums");
       name_map_add(&c->summed, name, program->stage);
+      name_map_add(&c->axes, name, (int)op_line(o).axis);
     }
   }
 }
@@ -92,6 +97,11 @@ static void check_use_of_states(const mesh_check *c, const sub_program *program,
     bool adds = op_accumulates(o) && o->kind != OP_ROUND_ONCE && k == o->arg_count - 1;
     if (adds && stage < 0 && declared_spread(value_op(m, v), AXIS_DP) < 0)
       refute_op(c, program, o, arena_format(c->scratch, "adds to %s, which no reduce_grad sums", name));
+    grid_axis replicas = adds && declared_spread(value_op(m, v), AXIS_EP) >= 0 ? AXIS_EDP : AXIS_DP;
+    if (adds && stage >= 0 && name_map_get(&c->axes, name) != (int)replicas)
+      refute_op(c, program, o,
+                arena_format(c->scratch, "adds to %s, which is not summed over %s", name,
+                             grid_axis_name(replicas)));
   }
 }
 
@@ -109,7 +119,7 @@ static int check_program(const mesh_check *c, const sub_program *program) {
 }
 
 int64_t verify_mesh(arena *scratch, const ps_plan *plan, const rank_plan *rank) {
-  mesh_check c = {scratch, plan, rank, {.arena = scratch}};
+  mesh_check c = {scratch, plan, rank, {.arena = scratch}, {.arena = scratch}};
   check_reduction_jobs(&c);
   if (plan->kind == PLAN_OF_JOBS) return 0;
   for (int p = 0; p < rank->program_count; p++)

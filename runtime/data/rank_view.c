@@ -21,15 +21,17 @@ tensor_slice rank_view_slice(const rank_view *view, const module *m, const op *d
   const ps_layout *layout = &view->plan->layout;
   type whole = declared_whole(declared, result_type(m, declared, 0));
   box part = box_whole(&whole);
-  narrow(&part, declared_spread(declared, AXIS_TP), layout->tp, view->rank % layout->tp);
-  narrow(&part, declared_spread(declared, AXIS_DP), layout->dp, view->replica);
+  static const grid_axis order[GRID_AXES] = {AXIS_TP, AXIS_DP, AXIS_EP, AXIS_EDP};
+  for (const grid_axis *axis = order; axis < order + GRID_AXES; axis++)
+    narrow(&part, declared_spread(declared, *axis), layout_line(layout, *axis).ranks,
+           grid_place(layout, *axis, view->rank));
   return (tensor_slice){whole, part};
 }
 
 int rank_view_axes(const ps_plan *plan, int sizes[MAX_VIEW_AXES]) {
   int count = 0;
   sizes[count++] = plan->rank_count;
-  for (grid_axis axis = 0; axis < GRID_AXES; axis++)
+  for (grid_axis axis = AXIS_DP; axis <= AXIS_TP; axis++)
     if (layout_line(&plan->layout, axis).ranks > 1) sizes[count++] = layout_line(&plan->layout, axis).ranks;
   return count;
 }

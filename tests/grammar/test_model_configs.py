@@ -103,6 +103,7 @@ def test_every_way_to_divide_a_model_gives_its_step(cli, config):
         "--tp 2 --dp 2 --pp 2 --micro-batches 2 --sequence-parallel --selective-recompute --zero 1",
         "--dp 4 --ep 1 --zero 1",
         "--dp 4 --ep 4",
+        "--dp 4 --ep 2 --tp 2",
     ]:
         assert_close(step(cli, config, *layout.split()), alone, 2e-5)
     mesh = ["--tp", 2, "--micro-batches", 4, "--sequence-parallel", "--precision", "bf16"]
@@ -126,6 +127,28 @@ def test_each_saving_of_memory_saves_some(cli, config):
     assert peak("--sequence-parallel") < 0.95 * peak()
     assert peak("--selective-recompute") < 0.85 * peak()
     assert peak("--sequence-parallel", "--selective-recompute") < 0.85 * peak("--sequence-parallel")
+
+
+def test_groups_of_replicas_share_the_experts_out(cli):
+    write_data(cli.folder)
+    config = write_config(cli.folder, CONFIGS["mixtral"])
+    flags = [config, "--sequence", 12, "--optimizer", "lr=0.01,clip_norm=0.1,eps=0.01"]
+    data = ["--data", "data", "--threads", 1]
+    wanted = cli.losses(*flags, *data, "--micro-batches", 8, "--steps", 8)
+    got = []
+    for layout in [
+        "--dp 8 --ep 4 --zero 1",
+        "--dp 8 --ep 2 --zero 1 --pp 2",
+        "--dp 8 --ep 2",
+        "--dp 8 --ep 1",
+    ]:
+        cli("split", *flags, *layout.split(), "-o", "plan")
+        got += cli.losses("plan", *data, "--steps", len(got) + 2, "--checkpoint", "kept", "--resume", "kept")
+    assert got == pytest.approx(wanted, rel=1e-5)
+    plan = cli("split", *flags, "--dp", 4, "--ep", 2).stdout
+    wrong = re.sub(r'(sum_replicas\([^)]*\) {over = )\\"edp\\", ranks = 2', r'\1\\"dp\\", ranks = 4', plan)
+    assert "not summed over edp" in cli.refuses("verify", cli.write("wrong", wrong))
+    assert "must divide --dp" in cli.refuses("split", *flags, "--dp", 4, "--ep", 3, status=2)
 
 
 def test_experts_drop_tokens_only_when_told_to(cli):

@@ -162,7 +162,7 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--tp", "T", FLAG_COUNT, &l->tp, "ranks that share each parameter marked with shard (default 1)"},
       {"--shard-optimizer", NULL, FLAG_SWITCH, &l->shard_optimizer, "divide its state among the replicas"},
       {"--zero", "0|1", FLAG_INDEX, &zero, "1 is --shard-optimizer"},
-      {"--ep", "E", FLAG_COUNT, &l->ep, "replicas among which experts are divided: 1, or D (the default)"},
+      {"--ep", "E", FLAG_COUNT, &l->ep, "replicas among which experts are divided (default: all D)"},
       {"--sequence-parallel", NULL, FLAG_SWITCH, &l->sequence_parallel,
        "between products, divide the sequence among the ranks of --tp"},
       {"--memory-limit", "SIZE", FLAG_SIZE, &l->memory_limit, "per rank: 512MiB, 80GB, or bytes"},
