@@ -89,6 +89,9 @@ static void write_megatron(arena *a, writer *out, const ps_plan *plan) {
     if (layers) write_format(out, layers > 1 ? "t*%d" : "t", layers);
     write_text(out, s + 1 < plan->stage_count ? "|" : "L\"");
   }
+  if (l->ep > 1) write_format(out, " --expert-model-parallel-size %d", l->ep);
+  if (l->sequence_parallel && l->tp > 1) write_text(out, " --sequence-parallel");
+  if (l->selective_recompute && !l->recompute) write_text(out, " --recompute-granularity selective");
   if (l->shard_optimizer) write_text(out, " --use-distributed-optimizer");
   if (l->recompute)
     write_text(out, " --recompute-granularity full --recompute-method uniform --recompute-num-layers 1");

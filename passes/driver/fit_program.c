@@ -80,8 +80,10 @@ static void check_settings(module *out, op header, const int *args) {
   header.line = 0;
   trap t;
   if (QUIET_TRAP(context, &t)) build_value(trial, header, args, header.arg_count, NULL, NULL);
-  if (trap_close(&t) == PS_ERROR_INPUT)
-    fail(context, PS_ERROR_USAGE, "--optimizer: %s", arena_format(out->store, "%s", context->error));
+  ps_status status = trap_close(&t);
+  if (status != PS_OK)
+    fail(context, status == PS_ERROR_INPUT ? PS_ERROR_USAGE : status, "--optimizer: %s",
+         arena_format(out->store, "%s", context->error));
   module_release(trial);
 }
 

@@ -61,6 +61,7 @@ def test_other_refusals_name_their_cause(cli):
     assert '"num_key_value_heads"' in cli.refuses("split", config, "--tp", 4)
     assert '"num_local_experts"' in cli.refuses("split", config, "--dp", 3, "--ep", 3)
     assert "--stage" in cli.refuses("split", config, "--stage", 0, status=2)
+    assert "overwrite" in cli.refuses("split", "model", "-o", config, status=2)
     assert "at random" in cli("run", "model", "--data", "random", "--sequence", 4).stderr
     cli.write("model/pytorch_model.bin", "")
     assert "pytorch_model.bin" in cli.refuses("run", "model", "--data", "random", "--sequence", 4)

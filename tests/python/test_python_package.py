@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import ROOT
+from model_configs import CONFIGS, STEP, write_config, write_data
 from mpi_harness import run_ranks
 from python_harness import output_of, unsanitized
 from safetensors.numpy import load_file, save_file
@@ -184,3 +185,13 @@ def test_one_process_runs_twice_over_mpi():
         ROOT / "examples" / "gpt.pir",
     ]
     assert sorted(run_ranks("mpi", 2, *command)[0].split()) == ["0", "1", "True", "True"]
+
+
+def test_a_hugging_face_folder_is_a_program(cli):
+    data = write_data(cli.folder)
+    cli("run", write_config(cli.folder, CONFIGS["gpt2"]), *STEP, "--seed", 3, "--save", "model/")
+    losses = cli.losses("model", *STEP, "--micro-batch-size", 4, "--save", "saved")
+    sizes = {"micro_batch_size": 4, "sequence": 12, "optimizer": "optimizer=sgd,lr=0.5"}
+    result = pipesplit.run(pipesplit.split(cli.folder / "model", pp=2, **sizes), data)
+    assert result.losses == pytest.approx(losses, rel=1e-7)
+    np.testing.assert_equal(result.weights, load_file(cli.folder / "saved"))

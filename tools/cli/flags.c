@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "pipesplit/run.h"
 #include "tools/cli/cli.h"
@@ -132,9 +133,15 @@ bool is_same_file(const char *a, const char *b) {
 }
 
 void protect_inputs(const cli *c, const char *flag_name, const char *path, const ps_layout *layout) {
-  for (int i = 0; i < c->file_count; i++)
+  for (int i = 0; i < c->file_count; i++) {
+    char config[PATH_MAX];
+    snprintf(config, sizeof config, "%s/config.json", c->files[i]);
     if (is_same_file(path, c->files[i])) usage_error(c, "%s would overwrite %s", flag_name, c->files[i]);
-  if (is_same_file(path, layout->costs) || is_same_file(path, layout->hardware) || is_same_file(path, layout->schedule))
+    if (access(config, F_OK) == 0 && is_same_file(path, config))
+      usage_error(c, "%s would overwrite %s", flag_name, config);
+  }
+  if (is_same_file(path, layout->costs) || is_same_file(path, layout->hardware) ||
+      is_same_file(path, layout->schedule))
     usage_error(c, "%s would overwrite %s, which the layout names", flag_name, path);
 }
 
@@ -171,7 +178,8 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
       {"--split-backward", NULL, FLAG_SWITCH, &l->split_backward, "Paddle's option for vpp, with --stage"},
       {"--costs", "FILE", FLAG_TEXT, &l->costs,
        "JSON: from profile; or, for schedule, each stage's times and memory"},
-      {"--hardware", "NAME", FLAG_TEXT, &l->hardware, "estimate costs for a100, a100-40gb, h100, h200, b200, this, or a JSON file"},
+      {"--hardware", "NAME", FLAG_TEXT, &l->hardware,
+       "estimate costs for a100, a100-40gb, h100, h200, b200, this, or a JSON file"},
       {"--network", "GBIT", FLAG_NUMBER, &l->network, "with --hardware: each GPU's Gbit/s between nodes"},
       {"--micro-batch-size", "N", FLAG_COUNT, &l->micro_batch_size,
        "the rows of inputs that leave them open"},
