@@ -4,6 +4,7 @@
 
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"
+#include "ir/mesh_ops.h"
 
 typedef struct ready_sum {
   int job, after_op, number, program;
@@ -66,27 +67,31 @@ static ready_sums find_ready_sums(arena *a, const ps_plan *plan, const rank_plan
   return all;
 }
 
-/* The bucket that one reduce_grad job's sums are going into. */
+/* The bucket that one reduce_grad job's sums along one axis are going into. */
 typedef struct filling {
   gradient_bucket bucket;
   int64_t bytes, all_bytes;
   int sums_left;
 } filling;
 
+static filling *filling_for(filling *fillings, const ready_sum *s) {
+  return &fillings[s->program * GRID_AXES + (int)op_line(s->sum).axis];
+}
+
 gradient_buckets find_gradient_buckets(arena *a, const ps_plan *plan, const rank_plan *rank) {
   gradient_buckets buckets = {0};
   if (plan->layout.dp == 1 || !rank->program_count) return buckets;
   arena *scratch = arena_new(a);
   ready_sums all = find_ready_sums(scratch, plan, rank);
-  filling *fillings = arena_alloc(scratch, (size_t)rank->program_count, sizeof *fillings);
+  filling *fillings = arena_alloc(scratch, (size_t)rank->program_count * GRID_AXES, sizeof *fillings);
   for (int i = 0; i < all.count; i++) {
     const ready_sum *s = &all.items[i];
-    fillings[s->program].all_bytes += type_bytes(arg_type(rank->programs[s->program].body, s->sum, 0));
-    fillings[s->program].sums_left++;
+    filling_for(fillings, s)->all_bytes += type_bytes(arg_type(rank->programs[s->program].body, s->sum, 0));
+    filling_for(fillings, s)->sums_left++;
   }
   for (int i = 0; i < all.count; i++) {
     const ready_sum *s = &all.items[i];
-    filling *f = &fillings[s->program];
+    filling *f = filling_for(fillings, s);
     const module *m = rank->programs[s->program].body;
     const op **sums = arena_grow(a, f->bucket.sums, (size_t)f->bucket.count, sizeof *sums);
     sums[f->bucket.count] = s->sum;

@@ -7,6 +7,7 @@
  * What streams can add is a race. verify_memory.c covers messages; this file covers the sums. */
 #include "ir/base/name_map.h"
 #include "ir/dialect.h"
+#include "ir/mesh_ops.h"
 #include "passes/verifier/verify.h"
 
 typedef struct stream_check {
@@ -35,6 +36,8 @@ static void note_bucket(stream_check *c, const ps_plan *plan, int number) {
   for (int i = 0; i < b->count; i++) {
     const char *name = name_of_state(b->body, op_args(b->body, b->sums[i])[0]);
     if (name_map_get(&c->bucket_of, name) >= 0) refute(c->scratch, c->rank, "%s would be summed twice", name);
+    if (op_line(b->sums[i]).axis != op_line(b->sums[0]).axis)
+      refute(c->scratch, c->rank, "%s is in a bucket that other replicas sum", name);
     name_map_add(&c->bucket_of, name, number);
   }
 }

@@ -32,8 +32,6 @@ static ps_group *join_line(const mesh_member *member, int count, int stride, int
   return line;
 }
 
-static int stride_of(const ps_layout *layout, grid_axis axis) { return axis == AXIS_DP ? layout->tp : 1; }
-
 mesh_member *mesh_join(arena *a, const ps_layout *layout, ps_group *world) {
   mesh_member *member = arena_alloc(a, 1, sizeof *member);
   *member =
@@ -41,8 +39,7 @@ mesh_member *mesh_join(arena *a, const ps_layout *layout, ps_group *world) {
   if (!world) return member;
   int grid = layout_grid_size(layout), rank = ps_group_rank(world), positions = ps_group_size(world) / grid;
   if (positions > 1) member->pipeline = join_line(member, positions, grid, rank / grid, TRAFFIC_PIPELINE);
-  for (grid_axis axis = 0; axis < GRID_AXES; axis++)
-    member->places[axis] = rank / stride_of(layout, axis) % layout_line(layout, axis).ranks;
+  for (grid_axis axis = 0; axis < GRID_AXES; axis++) member->places[axis] = grid_place(layout, axis, rank);
   return member;
 }
 
@@ -54,7 +51,8 @@ static ps_group *group_of(const mesh_member *member, const module *m, const op *
     fail_at(member->arena->context, op_location(m, o), "%s needs a process group, and this run has none",
             o->name);
   grid_line line = op_line(o);
-  return join_line(member, line.ranks, stride_of(member->layout, line.axis), member->places[line.axis], use);
+  return join_line(member, line.ranks, grid_stride(member->layout, line.axis), member->places[line.axis],
+                   use);
 }
 
 static bool run_collective(const void *settings, const kernel_call *call) {
@@ -118,7 +116,7 @@ void mesh_start_bucket(mesh_member *member, int index, void *const *gradients) {
   collective *c = &member->buckets[index];
   for (int i = 0; i < c->count; i++) {
     operation *o = &c->operations[i];
-    int64_t place = o->kind == OPERATION_REDUCE_SCATTER ? member->places[AXIS_DP] : 0;
+    int64_t place = o->kind == OPERATION_REDUCE_SCATTER ? ps_group_rank(c->group) : 0;
     o->input = gradients[i];
     o->output = (char *)gradients[i] + place * o->count * dtype_size(o->dtype);
   }
