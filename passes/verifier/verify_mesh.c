@@ -75,6 +75,7 @@ static void note_sums(mesh_check *c, const sub_program *program) {
   for (const op *o = m->ops; o != m->ops + m->op_count; o++) {
     if (o->kind != OP_SUM_REPLICAS && o->kind != OP_TAKE)
       refute_op(c, program, o, "would run while the sums are under way");
+    if (o->kind == OP_SUM_REPLICAS) check_line(c, program, o);
     for (int k = 0; k < o->arg_count; k++) {
       const char *name = state_name(m, op_args(m, o)[k]);
       if (!name || name_map_get(&c->summed, name) >= 0)
