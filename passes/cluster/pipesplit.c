@@ -17,7 +17,6 @@ static const double WORKING_VALUES = 4;
 
 static const char *objection(const workload *w, const cluster_layout *l, layout_key key) {
   if (key == KEY_TP && w->config->key_heads % l->tp) return "tp must divide the key heads";
-  
   if (key == KEY_ATTENTION && l->attention == ATTENTION_PLAIN) return "pipesplit's attention is fused";
   if (key == KEY_ZERO && l->zero > 1) return "pipesplit divides only the optimizer's state, which is zero=1";
   return NULL;
@@ -37,7 +36,10 @@ static void add_parameters(part_load *part, const module *m, const op *o, const 
     int v = op_args(m, o)[k];
     if (value_op(m, v)->kind != OP_PARAM) continue;
     double bytes = (double)type_bytes(value_type(m, v));
-    double moments = seen[v] ? 0 : 2 * bytes / (updates_in_parts(m, v, layout) ? replicas_of(value_op(m, v), layout).ranks : 1);
+    double moments =
+        seen[v]
+            ? 0
+            : 2 * bytes / (updates_in_parts(m, v, layout) ? replicas_of(value_op(m, v), layout).ranks : 1);
     seen[v] = true;
     part->gradients += bytes;
     part->optimizer += moments;
