@@ -19,7 +19,7 @@ typedef struct ps_cluster_options {
   int global_batch;     /* sequences per step; required */
   const char *trainer;  /* "pipesplit" (the default), "megatron" or "torchtitan" */
   const char *fix;      /* such as "pp=8,recompute=full"; the other keys are searched */
-  int top;              /* how many that fit are listed, at most; default 10 */
+  int top;              /* how many that fit are listed, at most; default 8 */
 } ps_cluster_options;
 
 /* `config` is the path of a config.json, or of its folder. It succeeds even if no layout fits. */

@@ -8,15 +8,20 @@
 /* These bound only the search; --fix goes past them. */
 enum { MOST_CHUNKS = 16, MOST_MICRO_BATCH_TOKENS = 1 << 16 };
 
+typedef struct obstacle {
+  const char *why;
+  cluster_layout layout; /* as far as `key` */
+  layout_key key;
+  int depth;
+} obstacle;
+
 typedef struct lister {
   arena *arena, *scratch;
   const workload *w;
   candidates found;
   const model_loads *loads; /* of the keys before KEY_CHUNKS; NULL until a candidate needs them */
   bool mesh_is_new;
-  const char *obstacle; /* the objection that came furthest down the keys */
-  cluster_layout blocked;
-  layout_key blocked_key;
+  obstacle obstacle;
 } lister;
 
 static const char *chunks_objection(const workload *w, const cluster_layout *l) {
@@ -59,7 +64,8 @@ static const char *objection(const workload *w, const cluster_layout *l, layout_
     case KEY_CHUNKS: return chunks_objection(w, l);
     case KEY_SCHEDULE: return schedule_objection(w, l);
     case KEY_CUTS:
-      return l->cuts == CUTS_EVEN && c->layers % stage_count_of(l) ? "the stages must divide the layers" : NULL;
+      return l->cuts == CUTS_EVEN && c->layers % stage_count_of(l) ? "the stages must divide the layers"
+                                                                   : NULL;
     default: return NULL;
   }
 }
@@ -134,10 +140,19 @@ static void add_candidate(lister *t, const cluster_layout *l) {
   found->mesh_count += t->mesh_is_new;
   t->mesh_is_new = false;
   found->items = arena_grow(t->arena, found->items, (size_t)found->count, sizeof *found->items);
-  found->items[found->count] =
-      (candidate){*l, t->loads, find_outlook(t->scratch, t->w, l, t->loads), found->mesh_count - 1, found->count};
+  found->items[found->count] = (candidate){*l, t->loads, find_outlook(t->scratch, t->w, l, t->loads),
+                                           found->mesh_count - 1, found->count};
   found->count++;
   arena_clear(t->scratch);
+}
+
+/* The obstacle to report is the one that came furthest, and a trainer's is past those of all trainers. */
+static bool is_allowed(lister *t, const cluster_layout *l, layout_key key) {
+  const char *common = objection(t->w, l, key),
+             *why = common ? common : t->w->trainer->objection(t->w, l, key);
+  int depth = 2 * (int)key + (common ? 1 : 2);
+  if (why && depth > t->obstacle.depth) t->obstacle = (obstacle){why, *l, key, depth};
+  return !why;
 }
 
 static void list_from(lister *t, cluster_layout *l, layout_key key) {
@@ -146,10 +161,7 @@ static void list_from(lister *t, cluster_layout *l, layout_key key) {
   for (int value = values.first; value <= values.last; value++) {
     l->values[key] = value;
     if (w->fixed.values[key] == OPEN && !is_worth_trying(w, l, key)) continue;
-    const char *why = objection(w, l, key);
-    if (!why) why = w->trainer->objection(w, l, key);
-    if (why && (!t->obstacle || key > t->blocked_key)) t->obstacle = why, t->blocked = *l, t->blocked_key = key;
-    if (why) continue;
+    if (!is_allowed(t, l, key)) continue;
     if (key < KEY_CHUNKS) t->loads = NULL;
     t->mesh_is_new |= key <= KEY_EP;
     if (key + 1 < KEY_COUNT)
@@ -164,10 +176,10 @@ candidates list_candidates(arena *a, const workload *w) {
   list_from(&t, &(cluster_layout){0}, 0);
   if (t.found.count) return t.found;
   writer keys = {.arena = a};
-  for (layout_key key = 0; key <= t.blocked_key; key++)
-    write_format(&keys, "%s%s=%s", key ? "," : "", key_name(key), key_value(a, &t.blocked, key));
+  for (layout_key key = 0; key <= t.obstacle.key; key++)
+    write_format(&keys, "%s%s=%s", key ? "," : "", key_name(key), key_value(a, &t.obstacle.layout, key));
   fail(a->context, PS_ERROR_USAGE, "no layout for %s has %d GPUs and a global batch of %d%s; with %s, %s",
        w->trainer->name, w->gpus, w->global_batch,
-       w->fixed.values[t.blocked_key] == OPEN ? "" : " and keeps to --fix", writer_text(&keys),
-       t.obstacle ? t.obstacle : "nothing is left to try");
+       w->fixed.values[t.obstacle.key] == OPEN ? "" : " and keeps to --fix", writer_text(&keys),
+       t.obstacle.why ? t.obstacle.why : "nothing is left to try");
 }

@@ -90,7 +90,8 @@ outlook find_outlook(arena *scratch, const workload *w, const cluster_layout *l,
   double waiting = 0, busiest = 0, tail = 0, memory = 0;
   for (int rank = 0; rank < l->pp; rank++) {
     const part_load *all = &ranks[rank], first = stage_load(&r, rank);
-    busiest = fmax(busiest, waiting + r.p->micro_batches * work_of(all) + (rank ? 0 : first.reduce_grad));
+    busiest = fmax(busiest, waiting + r.p->micro_batches * work_of(all) +
+                                (rank || !is_whole ? 0 : fmax(0, first.reduce_grad - work_of(&first))));
     waiting += loads->transfer + (is_whole ? work_of(&first) + loads->transfer : first.forward);
     if (loads->clips || (is_whole && !rank)) tail = fmax(tail, all->opt + all->gather);
     memory += state_of(all) + all->working + all->saved * min_int(r.p->micro_batches, l->pp - rank);

@@ -5,7 +5,7 @@
 #include "passes/cluster/report.h"
 #include "pipesplit/cluster.h"
 
-enum { USUAL_TOP = 10, MOST_TOP = 1000, MOST_SEQUENCE = 1 << 24, MOST_BATCH = 1 << 24, MOST_LAYERS = 1024 };
+enum { USUAL_TOP = 8, MOST_TOP = 1000, MOST_SEQUENCE = 1 << 24, MOST_BATCH = 1 << 24, MOST_LAYERS = 1024 };
 
 struct ps_layouts {
   arena *arena;

@@ -32,8 +32,8 @@ static const char *describe_size(arena *a, double bytes) {
 static const char *why_it_loses(arena *a, const workload *w, const ranking *r, const forecast *f) {
   const forecast *first = r->items;
   if (!f->fits)
-    return arena_format(a, "%s too much on rank %d",
-                        describe_size(a, f->peak - hardware_memory(w->hardware)), f->fullest_rank);
+    return arena_format(a, "%s too much on rank %d", describe_size(a, f->peak - hardware_memory(w->hardware)),
+                        f->fullest_rank);
   if (f == first) return "";
   if (f->step < first->step * 1.0005) return "as fast";
   int worst = 0;
@@ -52,16 +52,18 @@ static const char *flags_of(arena *a, const workload *w, const forecast *f) {
 static void write_row(arena *a, writer *out, const workload *w, const ranking *r, const forecast *f) {
   const cluster_layout *l = &f->layout;
   const char *why = why_it_loses(a, w, r, f);
-  write_format(out, "%3d %3d %5d %3d %4d %6d  %-11s %-9s %-3s %4d %10s %5.1f%% %10s%s%s\n", l->pp, l->tp, l->dp,
-               l->ep, l->micro_batch_size, l->chunks, schedule_of(l)->name, key_value(a, l, KEY_RECOMPUTE),
-               l->sequence_parallel ? "yes" : "no", l->zero, describe_time(a, f->step), 100 * mfu_of(w, f),
-               describe_size(a, f->peak), *why ? "  " : "", why);
+  write_format(out, "%3d %3d %5d %3d %4d %6d  %-11s %-9s %-3s %4d %10s %5.1f%% %10s%s%s\n", l->pp, l->tp,
+               l->dp, l->ep, l->micro_batch_size, l->chunks, schedule_of(l)->name,
+               key_value(a, l, KEY_RECOMPUTE), l->sequence_parallel ? "yes" : "no", l->zero,
+               describe_time(a, f->step), 100 * mfu_of(w, f), describe_size(a, f->peak), *why ? "  " : "",
+               why);
 }
 
 static void write_details(arena *a, writer *out, const workload *w, const forecast *f) {
-  write_format(out, "\nThe first has %d micro-batches and %s attention, and %s %.0f tokens a second.",
-               micro_batches_of(w, &f->layout), key_value(a, &f->layout, KEY_ATTENTION),
-               f->fits ? "trains" : "would train", 1e6 * w->sequence * w->global_batch / f->step);
+  write_format(out, "\nThe first has %d micro-batch%s and %s attention, and %s %.0f tokens a second.",
+               micro_batches_of(w, &f->layout), micro_batches_of(w, &f->layout) == 1 ? "" : "es",
+               key_value(a, &f->layout, KEY_ATTENTION), f->fits ? "trains" : "would train",
+               1e6 * w->sequence * w->global_batch / f->step);
   write_text(out, "\n  time:  ");
   for (int use = 0, listed = 0; use < TIME_USE_COUNT; use++)
     if (f->times[use] >= 5e-4 * f->step)
@@ -78,12 +80,18 @@ static void write_details(arena *a, writer *out, const workload *w, const foreca
 void write_ranking_table(arena *a, writer *out, const workload *w, const ranking *r) {
   double parameters = (double)model_parameters(w->config);
   write_format(out, "%s, %.3g%s parameters, on %d x %s (%s each); %d sequences of %d a step; %d layout%s\n\n",
-               w->config->type_name, parameters / (parameters < 1e9 ? 1e6 : parameters < 1e12 ? 1e9 : 1e12),
-               parameters < 1e9 ? "M" : parameters < 1e12 ? "B" : "T", w->gpus, w->hardware->name,
-               describe_size(a, hardware_memory(w->hardware)), w->global_batch, w->sequence, r->considered,
-               r->considered == 1 ? "" : "s");
-  write_text(out, " pp  tp    dp  ep rows chunks  schedule    recompute sp  zero       step    MFU     memory"
-                  "  why it loses\n");
+               w->config->type_name,
+               parameters / (parameters < 1e9    ? 1e6
+                             : parameters < 1e12 ? 1e9
+                                                 : 1e12),
+               parameters < 1e9    ? "M"
+               : parameters < 1e12 ? "B"
+                                   : "T",
+               w->gpus, w->hardware->name, describe_size(a, hardware_memory(w->hardware)), w->global_batch,
+               w->sequence, r->considered, r->considered == 1 ? "" : "s");
+  write_text(out,
+             " pp  tp    dp  ep rows chunks  schedule    recompute sp  zero       step    MFU     memory"
+             "  why it loses\n");
   for (int i = 0; i < r->count; i++) write_row(a, out, w, r, &r->items[i]);
   write_details(a, out, w, r->items);
   if (r->fitting) write_format(out, "\nFor %s:\n%s\n", w->trainer->name, flags_of(a, w, r->items));

@@ -7,7 +7,7 @@
 enum {
   OPTIMIZER_BYTES = 46,   /* for a parameter: its norm, the clipping, Adam, and the 16-bit copy */
   LAUNCHES_PER_JOB = 10,  /* for its messages, which the host waits for with no kernel queued */
-  LAUNCHES_PER_STEP = 200 /* outside the passes: the batch, the loss's report, the optimizer */
+  LAUNCHES_PER_STEP = 100 /* outside the passes: the batch, the loss's report, the optimizer */
 };
 
 typedef struct pass {
@@ -200,8 +200,8 @@ static void add_state(const shapes *s, part_load *part, double parameters, gpu_g
   double gather = is_sharded ? gather_time(s->h, replicas, 2 * parameters) : 0;
   double backward = part->backward_b + part->backward_w;
   if (!habits->gathers_each_pass) {
-    part->reduce_grad += exposed(s, reduce, backward);
-    part->gather += exposed(s, gather, part->forward);
+    part->reduce_grad += s->h->overlap * reduce;
+    part->gather += (1 - s->h->overlap) * reduce + exposed(s, gather, part->forward);
     return;
   }
   /* Sharded weights are always fetched a layer ahead. */

@@ -22,7 +22,8 @@ typedef struct part_load {
   double forward, backward_b, backward_w; /* for a micro-batch, with the next two */
   double talk;                            /* collectives that nothing hides */
   double again;                           /* recomputation */
-  double reduce_grad, gather, opt;        /* once a step; the first two as far as nothing hides them */
+  double reduce_grad;                     /* once a step, beside backward */
+  double gather, opt; /* once a step, after it: the traffic that nothing hides, and the update */
   double weights, gradients, optimizer;
   double saved, held; /* for a micro-batch: from forward to backward, and from backward_b to backward_w */
   double working;     /* while it runs, beside all that */

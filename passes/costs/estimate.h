@@ -10,12 +10,13 @@ typedef struct op_costs {
   double forward, backward_b, backward_w;
   double opt;         /* once a step, for a parameter */
   double reduce_grad; /* likewise, with replicas */
-  double gather;      /* the part of opt that brings the other replicas' rows */
+  double gather;      /* the part of opt that is the replicas' traffic */
 } op_costs;
 
 static inline void add_op_costs(op_costs *sum, op_costs t) {
-  *sum = (op_costs){sum->forward + t.forward, sum->backward_b + t.backward_b, sum->backward_w + t.backward_w,
-                    sum->opt + t.opt, sum->reduce_grad + t.reduce_grad, sum->gather + t.gather};
+  *sum =
+      (op_costs){sum->forward + t.forward, sum->backward_b + t.backward_b,   sum->backward_w + t.backward_w,
+                 sum->opt + t.opt,         sum->reduce_grad + t.reduce_grad, sum->gather + t.gather};
 }
 
 op_costs *estimate_ops(arena *a, const module *forward_program);

@@ -48,6 +48,7 @@ static const constant constants[] = {
     CONSTANT(link_microseconds, 0, 1e6),
     CONSTANT(network_efficiency, 1e-3, 1),
     CONSTANT(network_microseconds, 0, 1e6),
+    CONSTANT(congestion, 0, 100),
     CONSTANT(overlap, 0, 1),
     CONSTANT(reserve_gib, 0, 1e6),
     CONSTANT(fragmentation, 0, 1),

@@ -1,5 +1,5 @@
-/* A cluster's GPUs and links, and what one kernel or collective takes on them. docs/clusters.md says what each
- * constant means. Times are in microseconds. */
+/* A cluster's GPUs and links, and what one kernel or collective takes on them. docs/clusters.md says what
+ * each constant means. Times are in microseconds. */
 #ifndef PASSES_COSTS_HARDWARE_H
 #define PASSES_COSTS_HARDWARE_H
 
@@ -13,7 +13,7 @@ typedef struct hardware {
   /* From measurements. */
   double product_efficiency, product_depth, attention_efficiency, memory_efficiency;
   double kernel_microseconds, launch_microseconds;
-  double link_efficiency, link_microseconds, network_efficiency, network_microseconds, overlap;
+  double link_efficiency, link_microseconds, network_efficiency, network_microseconds, congestion, overlap;
   double reserve_gib, fragmentation;
 } hardware;
 

@@ -57,11 +57,16 @@ static double latency_of(const hardware *h, gpu_group group) {
   return h->link_microseconds + h->network_microseconds * log2(group.ranks / ranks_on_a_node(h, group));
 }
 
+/* A collective goes at the pace of its slowest path, and more nodes have more paths to share. */
+static double speed_among(const hardware *h, double nodes) {
+  return between_nodes(h).bytes_per_microsecond / (1 + h->congestion * log2(fmax(1, nodes / 2)));
+}
+
 /* First among the nodes, with each member's part through its own port; then inside each node. */
 double gather_time(const hardware *h, gpu_group group, double bytes) {
   if (group.ranks == 1) return 0;
   double local = ranks_on_a_node(h, group), nodes = group.ranks / local;
-  return latency_of(h, group) + bytes / local * (nodes - 1) / nodes / between_nodes(h).bytes_per_microsecond +
+  return latency_of(h, group) + bytes / local * (nodes - 1) / nodes / speed_among(h, nodes) +
          bytes * (local - 1) / local / inside_node(h).bytes_per_microsecond;
 }
 
@@ -69,7 +74,7 @@ double exchange_time(const hardware *h, gpu_group group, double bytes) {
   if (group.ranks == 1) return 0;
   double local = ranks_on_a_node(h, group), part = bytes / group.ranks;
   return latency_of(h, group) + fmax(part * (local - 1) / inside_node(h).bytes_per_microsecond,
-                                     part * (group.ranks - local) / between_nodes(h).bytes_per_microsecond);
+                                     part * (group.ranks - local) / speed_among(h, group.ranks / local));
 }
 
 link_costs pipeline_link(const hardware *h, int gpus) {

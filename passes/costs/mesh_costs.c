@@ -56,7 +56,8 @@ static op_costs time_redistribute(const module *m, const fabric *f, const op *o,
   int from = redistributed_from(o), to = redistributed_to(o);
   double bytes = fmax((double)type_bytes(arg_type(m, o, 0)), (double)type_bytes(result_type(m, o, 0)));
   double back = move_time(f, op_line(o), bytes, spread_of_gradient(to), spread_of_gradient(from));
-  return (op_costs){.forward = move_time(f, op_line(o), bytes, from, to), .backward_b = has_gradient ? back : 0};
+  return (op_costs){.forward = move_time(f, op_line(o), bytes, from, to),
+                    .backward_b = has_gradient ? back : 0};
 }
 
 void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link,
@@ -71,8 +72,8 @@ void add_collective_times(const module *m, op_costs *times, const hardware *h, l
     if (replicas.ranks == 1) continue;
     double half = ring_time(&f, replicas, (double)type_bytes(result_type(m, o, 0)));
     bool in_parts = updates_in_parts(m, o->first_result, layout);
-    t->reduce_grad = in_parts ? half : 2 * half;
-    if (in_parts) t->opt = t->opt / replicas.ranks + half;
-    if (in_parts) t->gather = half;
+    t->reduce_grad = (in_parts ? half : 2 * half) * (h ? h->overlap : 1);
+    t->gather = 2 * half - t->reduce_grad;
+    t->opt = t->opt / (in_parts ? replicas.ranks : 1) + t->gather;
   }
 }

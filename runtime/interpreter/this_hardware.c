@@ -47,6 +47,7 @@ static const module *choose_probe(arena *a, const module *like, ps_layout *layou
                         .pp = layout->pp,
                         .micro_batches = layout->micro_batches,
                         .precision = layout->precision};
+  *layout = layout_read(a, layout);
   return usual;
 }
 

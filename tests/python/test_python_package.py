@@ -195,3 +195,15 @@ def test_a_hugging_face_folder_is_a_program(cli):
     result = pipesplit.run(pipesplit.split(cli.folder / "model", pp=2, **sizes), data)
     assert result.losses == pytest.approx(losses, rel=1e-7)
     np.testing.assert_equal(result.weights, load_file(cli.folder / "saved"))
+
+
+def test_plan_finds_a_layout_and_compiles_it(tmp_path):
+    config = {"model_type": "gpt2", "n_embd": 32, "n_layer": 4, "n_head": 2, "vocab_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    hardware = {"base": "h100", "name": "ours"}
+    found = pipesplit.plan(tmp_path, hardware, 2, global_batch=4, sequence=16, fix={"pp": 2}, top=2)
+    assert [layout["pp"] for layout in found] == [2, 2] and "2 x ours" in repr(found)
+    assert found.compile().micro_batches == found[0]["micro_batches"]
+    assert json.loads(pipesplit.split(tmp_path, hardware=hardware).to_json())["hardware"] == "ours"
+    with pytest.raises(pipesplit.Error, match="no layout fits"):
+        pipesplit.plan(tmp_path, hardware | {"memory_gib": 1}, global_batch=1).compile()

@@ -56,7 +56,7 @@ class Cli:
             command, cwd=self.folder, capture_output=True, text=True, errors="replace", timeout=300, **options
         )
         assert "Sanitizer" not in done.stderr and "runtime error:" not in done.stderr, done.stderr
-        assert done.returncode == status, f"{command} ended with {done.returncode}:\n{done.stderr}"
+        assert status in (None, done.returncode), f"{command} ended with {done.returncode}:\n{done.stderr}"
         return done
 
     def json(self, *arguments):

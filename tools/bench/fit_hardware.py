@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
 from cluster_runs import Run, mean_error, predict, read_runs
 from measuring import ROOT
-from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 Constants = dict[str, float]
@@ -27,21 +28,28 @@ class Prior(NamedTuple):
 
 
 PRIORS = {
-    "product_efficiency": Prior(0.8, 0.2, 0.97),
-    "product_depth": Prior(128, 0.7),
+    "product_efficiency": Prior(0.75, 0.2, 0.97),
+    "product_depth": Prior(128, 0.3),
     "attention_efficiency": Prior(0.6, 0.15, 0.8),
     "memory_efficiency": Prior(0.8, 0.15, 0.95),
     "kernel_microseconds": Prior(4, 0.4),
-    "launch_microseconds": Prior(50, 0.4),
+    "launch_microseconds": Prior(50, 0.15),
     "link_efficiency": Prior(0.7, 0.15, 0.9),
     "link_microseconds": Prior(20, 0.5),
     "network_efficiency": Prior(0.8, 0.15, 0.95),
     "network_microseconds": Prior(20, 0.5),
+    "congestion": Prior(0.12, 0.15),
     "overlap": Prior(0.5, 0.7, 0.95),
     "reserve_gib": Prior(1.5, 0.3),
     "fragmentation": Prior(0.1, 0.5, 1),
 }
-CARDS = {"a100": None, "a100-40gb": "a100", "h100": None, "h200": "h100", "b200": None}  # and whose chip it has
+CARDS = {
+    "a100": None,
+    "a100-40gb": "a100",
+    "h100": None,
+    "h200": "h100",
+    "b200": None,
+}  # and whose chip it has
 NOISE = 0.04  # an error past this counts by its size and not its square, so that an odd run pulls little
 RUNS_PER_SOURCE = 12  # a source's runs share its software and cluster, so together they weigh at most so many
 ROUNDS = 6

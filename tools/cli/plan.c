@@ -23,7 +23,7 @@ static ps_status plan(cli *c) {
       {"--global-batch", "B", FLAG_COUNT, &options.global_batch, "sequences per step"},
       {"--for", "TRAINER", FLAG_TEXT, &options.trainer, "pipesplit (the default), megatron or torchtitan"},
       {"--fix", "KEY=VALUE,...", FLAG_TEXT, &options.fix, "keep to these, such as pp=8,recompute=full"},
-      {"--top", "N", FLAG_COUNT, &options.top, "list so many that fit (default 10)"},
+      {"--top", "N", FLAG_COUNT, &options.top, "list so many that fit (default 8)"},
       {"--json", NULL, FLAG_SWITCH, &as_json, "print JSON, not a table"},
       {"-o", "PLAN", FLAG_TEXT, &path, "write the verified plan of the first layout there"},
       {0},
