@@ -1,11 +1,11 @@
-/* torchtitan, with FSDP2's mixed precision and a compiled loss. */
+/* torchtitan, with FSDP2's mixed precision and compiled layers and loss. */
 #include "passes/cluster/torch_loads.h"
 
 /* NULL where torch has no such schedule. */
 static const char *torch_name(const cluster_layout *l) {
-  static const char *const names[][2] = {{"1f1b", "1F1B"},           {"interleaved", "Interleaved1F1B"},
-                                         {"fthenb", "GPipe"},        {"looped-bfs", "LoopedBFS"},
-                                         {"zbv", "ZBVZeroBubble"},   {"dualpipev", "DualPipeV"}};
+  static const char *const names[][2] = {{"1f1b", "1F1B"},         {"interleaved", "Interleaved1F1B"},
+                                         {"fthenb", "GPipe"},      {"looped-bfs", "LoopedBFS"},
+                                         {"zbv", "ZBVZeroBubble"}, {"dualpipev", "DualPipeV"}};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (strcmp(names[i][0], schedule_of(l)->name) == 0) return names[i][1];
   return NULL;
@@ -58,7 +58,8 @@ static void write_model_parts(writer *out, const cluster_layout *l, const int *l
 static void write_flags(writer *out, const workload *w, const cluster_layout *l, const int *layers) {
   write_format(out, "[training]\nseq_len = %d\nglobal_batch_size = %d\nlocal_batch_size = %d\n", w->sequence,
                w->global_batch, l->pp > 1 ? w->global_batch / l->dp : l->micro_batch_size);
-  write_format(out, "[activation_checkpoint]\nmode = \"%s\"\n", key_value(out->arena, l, KEY_RECOMPUTE));
+  write_format(out, "[compile]\nenable = true\n[activation_checkpoint]\nmode = \"%s\"\n",
+               key_value(out->arena, l, KEY_RECOMPUTE));
   write_format(out, "[parallelism]\ndata_parallel_replicate_degree = %d\ndata_parallel_shard_degree = %d\n",
                l->zero ? 1 : l->dp, l->zero ? l->dp : 1);
   if (w->config->experts) write_format(out, "expert_parallel_degree = %d\n", l->ep);

@@ -43,6 +43,7 @@ static layer_cuts find_layers(arena *a, const ps_plan *plan) {
       for (const op *o = p->body->ops; p->type == JOB_FORWARD && o < p->body->ops + p->body->op_count; o++) {
         int v = op_shared_value(p->body, o);
         if (v != NO_VALUE && p->body->dialect->persists(p->body, v) &&
+            !strstr(p->body->dialect->shared_name(p->body, o), "@rounded") &&
             strncmp(p->body->dialect->shared_name(p->body, o), "folded", strlen("folded")) != 0)
           note_parameter(a, plan, &cuts, p->body->dialect->shared_name(p->body, o), p->stage);
       }

@@ -16,7 +16,8 @@ LLAMA_70B |= {"num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size":
 GPT_175B = {"model_type": "gpt2", "n_embd": 12288, "n_layer": 96, "n_head": 96, "n_positions": 2048}
 ON_256 = "--hardware h100 --gpus 256 --sequence 8192 --global-batch 512"
 ON_4 = "--hardware a100 --gpus 4 --global-batch 8"
-KEYS = ["pp", "tp", "dp", "ep", "micro_batch_size", "chunks", "schedule", "recompute", "attention", "sequence_parallel", "zero", "cuts"]
+KEYS = ["pp", "tp", "dp", "ep", "micro_batch_size", "chunks", "schedule", "recompute", "attention"]
+KEYS += ["sequence_parallel", "zero", "cuts"]
 
 
 def layouts(cli, config, flags):

@@ -15,6 +15,7 @@ static ps_status schedule(cli *c) {
       {0},
   };
   parse_flags(c, flags, &layout);
+  if (layout.hardware) usage_error(c, "--hardware times a program's ops, and schedule has none; use --costs");
   bool as_paddle = strcasecmp(format, "paddle") == 0, as_torch = strcasecmp(format, "torch-csv") == 0;
   if (!as_paddle && !as_torch && strcasecmp(format, "json") != 0)
     usage_error(c, "--format takes json, torch-csv or paddle, not '%s'", format);
