@@ -19,6 +19,7 @@ const char *describe_layout(const plan_view *view) {
                plan->stage_count, plan->stage_count == 1 ? "" : "s", l->micro_batches,
                l->micro_batches == 1 ? "" : "es");
   if (l->tp * l->dp > 1) write_format(&out, ", tp %d, dp %d", l->tp, l->dp);
+  if (plan->hardware) write_format(&out, ", on %d x %s", l->pp * l->tp * l->dp, plan->hardware);
   return writer_text(&out);
 }
 

@@ -95,13 +95,13 @@ def test_a_page_of_64_ranks_works_in_a_browser(cli):
 
 
 def test_a_crowded_page_keeps_its_arrows_for_the_pointer_and_the_zoom(cli):
-    layout = "--pp 4 --tp 2 --dp 3 --micro-batches 128 --memory-limit 64MiB"
+    layout = "--pp 4 --tp 2 --dp 3 --micro-batches 128 --memory-limit 64MiB --hardware h100"
     cli("split", GPT, *layout.split(), "-o", "plan.json")
     cli("show", "plan.json", "-o", "page.html")
     seen = in_browser(cli, "page.html", CROWD_PROBE)
     assert (seen["rest"], seen["pointed"], seen["limitAt"]) == (0, 2 * 3, 0)
     assert 30 < seen["zoomed"] < 100
-    heading = "1f1b: 4 ranks, 4 stages, 128 micro-batches, tp 2, dp 3;"
+    heading = "1f1b: 4 ranks, 4 stages, 128 micro-batches, tp 2, dp 3, on 24 x h100;"
     assert seen["summary"].startswith(heading) and cli("show", "plan.json").stdout.startswith(heading)
 
 
@@ -113,11 +113,14 @@ def test_a_limit_in_a_costs_file_reaches_the_page(cli):
 
 
 def test_names_that_hold_html_stay_text(cli):
-    plan = cli.json("split", GPT, "--pp", 2, "--micro-batches", 4) | {"schedule": HOSTILE}
+    plan = cli.json("split", GPT, "--pp", 2, "--micro-batches", 4) | {
+        "schedule": HOSTILE,
+        "hardware": HOSTILE,
+    }
     for program in plan["programs"]:
         program["text"] = program["text"].replace('tag = "x1"', f"tag = {json.dumps(HOSTILE)}")
     cli("show", cli.write("<b>&amp;.json", plan), "-o", "page.html")
     assert "<img" not in (cli.folder / "page.html").read_text()
     seen = in_browser(cli, "page.html")
     assert seen["title"] == "<b>&amp;.json" and seen["images"] == 0
-    assert HOSTILE in seen["summary"] and f"sends {HOSTILE}" in seen["details"]
+    assert seen["summary"].count(HOSTILE) == 2 and f"sends {HOSTILE}" in seen["details"]

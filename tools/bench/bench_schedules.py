@@ -1,10 +1,10 @@
 """What `--schedule auto` gains: over the named schedules, and over published results."""
 
 import json
+import resource
 import statistics
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from operator import eq, gt, lt
 from pathlib import Path
@@ -26,19 +26,24 @@ class Result:
         return self.predicted["makespan_on_one_stream"] / self.predicted["makespan"] - 1
 
 
+def children_seconds() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
 def schedule(name: str, size: Json, chunks: int, costs: Json, objective: str = "makespan") -> Result | None:
-    """None where it does not fit. The seconds include the proof and the plan file."""
+    """None where it does not fit. The seconds are CPU time, and include the proof and the plan file."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "costs.json").write_text(json.dumps(costs))
         flags = (
             f"--schedule {name} --pp {size['pp']} --micro-batches {size['micro_batches']} --chunks {chunks}"
         )
         command = [str(PROGRAM), "schedule", *flags.split(), "--objective", objective]
-        start = time.perf_counter()
+        start = children_seconds()
         done = subprocess.run(
             [*command, "--costs", "costs.json", "-o", "plan.json"], cwd=folder, capture_output=True, text=True
         )
-        seconds = time.perf_counter() - start
+        seconds = children_seconds() - start
         if done.returncode and "memory limit" in done.stderr:
             return None
         done.check_returncode()
