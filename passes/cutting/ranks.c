@@ -4,6 +4,7 @@
  * the program's order. */
 #include "passes/cutting/ranks.h"
 
+#include "ir/paddle/dialect.h"
 #include "passes/cutting/phases.h"
 #include "passes/cutting/spelling.h"
 
@@ -118,12 +119,29 @@ static int value_in_opt(cutter *c, int v, int rank) {
   return map[v] = value_on_stage(c, v, ROLE_OPTIMIZE, home_of(c, v));
 }
 
+/* Paddle's updates take the parameter, its gradient and the rate, and overwrite the state that follows. A
+ * copy of that from another rank would take the change, and lose it. */
+static void require_own_state(const cutter *c, const op *o, int rank) {
+  enum { FIRST_STATE = 3 };
+  if (!(o->traits & TRAIT_OPTIMIZER) || !is_paddle(c->m) || !paddle_works_in_place(o)) return;
+  for (int k = FIRST_STATE; k < o->arg_count; k++) {
+    int v = op_args(c->m, o)[k];
+    if (v == NO_VALUE || is_made_at_use(c->m, value_op(c->m, v)) || rank_of(c, home_of(c, v)) == rank)
+      continue;
+    if (type_count(value_type(c->m, v)) > 1)
+      fail_at(c->scratch->context, op_location(c->m, o),
+              "%s overwrites state that is made on another rank than its parameter's; use another optimizer",
+              describe_op(c->scratch, c->m, o));
+  }
+}
+
 static void add_op(cutter *c, int i) {
   const op *o = &c->m->ops[i];
   int *room = arena_ints(c->scratch, (size_t)o->arg_count, NO_VALUE);
   const int *args = op_args(c->m, o);
   int stage = c->stages[i], rank = rank_of(c, stage);
   role phase = c->roles[i];
+  if (phase == ROLE_OPTIMIZE) require_own_state(c, o, rank);
   for (int k = 0; k < o->arg_count; k++)
     if (args[k] != NO_VALUE)
       room[k] =

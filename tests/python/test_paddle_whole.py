@@ -126,6 +126,11 @@ def test_one_ranks_plan_has_paddles_own_messages():
         assert kind in str(built.ir_program("recv_forward" if rank else "forward"))
 
 
+def test_an_update_of_another_ranks_state_is_refused():
+    with pytest.raises(Exception, match="asgd_.* overwrites state that is made on another rank"):
+        paddle_whole.cut(gpt(2, lambda: paddle.optimizer.ASGD(0.5), blocks=2).main, 2, 4)
+
+
 def guarded_loss(x):
     h = nn.Linear(4, 4)(nn.Linear(4, 4)(x).tanh())
     h = (h[:, ::2] ** 2).clip(0, 0.5) + paddle.maximum(h[:, 1::2], h[:, 1::2])

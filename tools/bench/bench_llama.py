@@ -10,17 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bench_step import ENVIRONMENT, best_rate, watch
+from llama_sizes import LENGTH, MICRO_BATCHES, STEPS
 from measuring import HERE, PROGRAM, ROOT, need_package, print_header, print_row, run, spread
 
-need_package("transformers")
-sys.path.insert(0, str(ROOT / "python"))
-
-import torch  # noqa: E402
-from safetensors.torch import save_file  # noqa: E402
-
-import pipesplit  # noqa: E402
-from llama_step import LENGTH, MICRO_BATCHES, STEPS, WORDS, llama  # noqa: E402
-
+WITH_PACKAGE = ENVIRONMENT | {"PYTHONPATH": str(ROOT / "python")}
 AVX2 = {"PIPESPLIT_CPU": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 AVX2 |= {"MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 # Each group's first is what the others are compared with.
@@ -45,18 +38,8 @@ Timing = tuple[list[float], int]  # the steps' seconds, and the peak in KiB
 
 
 def write_model(folder: Path, length: int, rows: int, padded: bool) -> list[Any]:
-    """Returns the command that trains it. One row in two has its last token masked."""
-    ids = torch.randint(WORDS, (rows, length))
-    data = {"input_ids": ids, "labels": ids.clone()}
-    if padded:
-        data["attention_mask"] = torch.ones_like(ids)
-        data["attention_mask"][::2, -1] = 0
-    example = {name: x[:1] for name, x in data.items()}
-    program, weights = pipesplit.from_torch(llama(), example, optimizer="adamw", lr=1e-4)
-    folder.mkdir()
-    program.save(folder / "p.pir")
-    save_file({name: torch.from_numpy(x) for name, x in weights.items()}, folder / "weights")
-    save_file(data, folder / "data")
+    """Returns the command that trains it. A child's peak of memory starts at ours, so torch stays out."""
+    watch([[sys.executable, HERE / "llama_program.py", folder, length, rows, int(padded)]], WITH_PACKAGE)
     files = ["--weights", folder / "weights", "--data", folder / "data", "--threads", 1, "--json"]
     return [
         PROGRAM,
@@ -74,7 +57,7 @@ def write_model(folder: Path, length: int, rows: int, padded: bool) -> list[Any]
 
 def time_side(command: list[Any], side: str, setting: str) -> Timing:
     precision = setting.split(",")[0]
-    environment = ENVIRONMENT | {"PYTHONPATH": str(ROOT / "python")} | (AVX2 if "AVX2" in setting else {})
+    environment = WITH_PACKAGE | (AVX2 if "AVX2" in setting else {})
     if side == "run":
         schedule = ["--schedule", "auto", "--precision", precision]
         (lines,), _, peak = watch([[*command, *schedule]], environment)
@@ -85,18 +68,14 @@ def time_side(command: list[Any], side: str, setting: str) -> Timing:
     return ranks[0][0]["seconds"], sum(lines[0]["peak"] for lines in ranks)
 
 
-def matrix_flops() -> float:
-    """Of a step, with half of attention's, since it is causal."""
-    model = llama()
-    weights: int = sum(x.weight.numel() for x in model.modules() if isinstance(x, torch.nn.Linear))
-    attention: int = model.config.num_hidden_layers * LENGTH * model.config.hidden_size
-    return 6.0 * MICRO_BATCHES * LENGTH * (weights + attention)
+def matrix_flops(folder: Path) -> float:
+    return MICRO_BATCHES * float((folder / "flops").read_text())
 
 
 def print_sides(command: list[Any], folder: Path) -> None:
     print_header("side", "precision", "step, s", "speed-up", "peak MiB", "of torch's", "of the cores' peak")
     peaks = {name: 2 * best_rate(folder, "--precision", name) for name in ("f32", "bf16")}
-    flops = matrix_flops()
+    flops = matrix_flops(folder / "plain")
     for group in GROUPS:
         timings = [time_side(command, *each) for each in group]
         for (side, setting), (seconds, peak) in zip(group, timings, strict=True):
@@ -147,6 +126,7 @@ def print_masks(folder: Path, plain: list[Any]) -> None:
 
 
 def main() -> None:
+    need_package("transformers")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = write_model(folder / "plain", LENGTH, MICRO_BATCHES, False)

@@ -16,8 +16,7 @@ import transformers
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
 import pipesplit
-
-WORDS, MICRO_BATCHES, LENGTH, STEPS = 16384, 8, 512, 3
+from llama_sizes import LENGTH, MICRO_BATCHES, STEPS, WORDS
 
 
 def llama(layers: int = 8) -> Any:

@@ -4,7 +4,7 @@ import json
 import operator
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 
 from .._library import Error
 from ..compiler import Program, split
+from . import shortcuts
 from .batches import MicroBatch
 from .program import lines_of
 from .statistics import MARK, ancestors_of
@@ -91,6 +92,12 @@ class Pipeline:
                 self.rank_of |= dict.fromkeys(nodes, rank)
                 self.uses[rank].update(x for node in nodes for x in node.all_input_nodes)
                 self.uses[rank].update(self.named[m["name"]] for m in messages if m["op"] == "send")
+        # For each node that is computed once a step, whether anything but its like in its own job needs it.
+        self.steady: dict[Node, bool] = {}
+        steady = shortcuts.steady_nodes(trace)
+        for nodes, _ in self.programs.values():
+            own = steady.intersection(nodes)
+            self.steady |= {node: not own.issuperset(node.users) for node in own}
         self.draws = {node: i for i, node in enumerate(filter(is_random, trace.module.graph.nodes))}
 
     def users_of_tensors(self) -> dict[str, list[int]]:
@@ -135,6 +142,8 @@ class _Rank:
     def run(self) -> None:
         self.values = [self._start(batch) for batch in self.batches]
         self.uses = [self.pipeline.uses[self.rank].copy() for _ in self.batches]
+        self.posted: list[dict[Node, Callable[[], Any]]] = [{} for _ in self.batches]
+        self.steady: dict[Node, Any] = {}
         where = "the start"
         try:
             with torch.no_grad():
@@ -142,6 +151,8 @@ class _Rank:
                     number = self.batches[job["micro_batch_id"]].number
                     where = f"{job['type']} (stage {job['stage']}, micro-batch {number})"
                     self._run_job((job["stage"], job["type"]), job["micro_batch_id"])
+                for i, unused in enumerate(self.posted):
+                    self._await(list(unused), i)
                 self.wires.finish()
         except Stopped:
             pass
@@ -165,15 +176,22 @@ class _Rank:
         if not self.uses[i][node]:
             del self.values[i][node]
 
+    def _await(self, nodes: Sequence[Node], i: int) -> None:
+        for node in nodes:
+            if arrived := self.posted[i].pop(node, None):
+                self.values[i][node] = arrived()
+
     def _run_job(self, kind: tuple[int, str], i: int) -> None:
         nodes, messages = self.pipeline.programs[kind]
         self.wires.begin(kind)
         carried = [(m["op"], self.pipeline.named[m["name"]], m["peer_rank"]) for m in messages]
         for node, peer in ((node, peer) for op, node, peer in carried if op == "recv"):
-            self.values[i][node] = self.wires.receive(node.meta.get("val"), self.rank, peer)
+            self.posted[i][node] = self.wires.receive(node.meta.get("val"), self.rank, peer)
         for node in nodes:
+            self._await(node.all_input_nodes, i)
             self._run_node(node, i)
         for node, peer in ((node, peer) for op, node, peer in carried if op == "send"):
+            self._await([node], i)
             self.wires.send(self.values[i][node], node.meta.get("val"), self.rank, peer)
             self._release(node, i)
 
@@ -188,7 +206,7 @@ class _Rank:
         if node in trace.guards:
             args = (args[0], args[1] * batch.share, *args[2:])
         if node not in self.pipeline.draws:
-            return target(*args, **kwargs)
+            return shortcuts.call(target, args, kwargs)
         with _drawing:
             key = hash((self.seed, batch.number, self.pipeline.draws[node])) % 2**63
             device = batch.tensors[0].device
@@ -201,7 +219,16 @@ class _Rank:
         for buffer in pipeline.trace.writes.keys() & node.all_input_nodes:
             if values[buffer].data_ptr() == self.stored[pipeline.trace.stored[buffer]].data_ptr():
                 values[buffer] = values[buffer].clone()  # later micro-batches change it
-        result = self._compute(node, batch, *map_arg((node.args, node.kwargs), values.__getitem__))
+        parts = [(name, k, self.rank) for name, k in pipeline.parts.get(node, ())]
+        is_only_added = len(parts) == 1 and not self.uses[i][node] and parts[0] in self.sums.gradients
+        if is_only_added and shortcuts.add_in_place(self.sums.gradients[parts[0]], node, values):
+            result, parts = None, []
+        elif node in self.steady:
+            result = self.steady[node]
+        else:
+            result = self._compute(node, batch, *map_arg((node.args, node.kwargs), values.__getitem__))
+            if node in pipeline.steady:
+                self.steady[node] = result if pipeline.steady[node] or node in pipeline.parts else None
         if self.uses[i][node]:
             values[node] = result
         for used in node.all_input_nodes:
@@ -210,8 +237,8 @@ class _Rank:
             self.sums.losses[batch.number] = result.double() * batch.share
         if node in pipeline.written:
             self.stored[pipeline.written[node]].copy_(result)
-        for name, k in pipeline.parts.get(node, ()):
-            if (total := self.sums.gradients.get((name, k, self.rank))) is None:
-                self.sums.gradients[name, k, self.rank] = result.clone()
+        for part in parts:
+            if (total := self.sums.gradients.get(part)) is None:
+                self.sums.gradients[part] = result.clone()
             else:
                 total += result

@@ -17,6 +17,9 @@ DTYPES |= {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", t
 _FORWARD, _BACKWARD, _OPTIMIZE = '"forward"', '"backward"', '"optimize"'
 # Only their ratios matter to the cuts and the order.
 _FLOPS_PER_MICROSECOND, _BYTES_PER_MICROSECOND, _MICROSECONDS_PER_OP = 8e4, 2e4, 5
+_SPEED_OF_HALVES, _SPEED_OF_ATTENTION = 3.5, 0.8  # against products in 32 bits
+# The C library maps a block of this size anew each time, and then each page faults.
+_MAPPED_BYTES, _MAPPED_BYTES_PER_MICROSECOND = 32 << 20, 2e3
 
 
 @dataclass
@@ -50,13 +53,22 @@ def _microseconds(node: Node) -> float:
         return _MICROSECONDS_PER_OP
     args, kwargs, result = torch.fx.node.map_arg((node.args, node.kwargs, node), lambda x: x.meta.get("val"))
     tensors = [x for x in torch.utils._pytree.tree_leaves((args, kwargs, result)) if torch.is_tensor(x)]
-    flops = 0
-    if all(map(is_static, tensors)) and target.overloadpacket in flop_registry:
+    flops = 0.0
+    if all(map(is_static, tensors)) and "scaled_dot_product" in target.__name__:
+        flops = 4 * args[0].numel() * args[1].shape[-2] / _SPEED_OF_ATTENTION
+    elif all(map(is_static, tensors)) and target.overloadpacket in flop_registry:
         flops = flop_registry[target.overloadpacket](*args, **kwargs, out_val=result)
-    elif all(map(is_static, tensors)) and "scaled_dot_product" in target.__name__:
-        flops = 4 * args[0].numel() * args[1].shape[-2]
+        flops /= _SPEED_OF_HALVES if tensors[0].element_size() == 2 else 1
     moved = sum(_elements(x) * x.element_size() for x in tensors["embedding" in target.__name__ :])
-    return _MICROSECONDS_PER_OP + flops / _FLOPS_PER_MICROSECOND + moved / _BYTES_PER_MICROSECOND
+    made = _elements(result) * result.element_size() if torch.is_tensor(result) and result.is_cpu else 0
+    faults = made / _MAPPED_BYTES_PER_MICROSECOND if made >= _MAPPED_BYTES else 0
+    return _MICROSECONDS_PER_OP + flops / _FLOPS_PER_MICROSECOND + moved / _BYTES_PER_MICROSECOND + faults
+
+
+def _hints(group: list[Node]) -> str:
+    """Attention's backward pass makes its scores again."""
+    time, backward = sum(map(_microseconds, group)), 3 if "scaled_dot_product" in str(group[0].target) else 2
+    return f", ps.forward = {time:.1f}, ps.backward = {backward * time:.1f}"
 
 
 def _groups(nodes: list[Node], trace: Trace) -> list[list[Node]]:
@@ -107,7 +119,7 @@ def lines_of(trace: Trace) -> list[Line]:
             results = [n for n in group if n in kept or any(u in needed and u not in inside for u in n.users)]
             named.update(results)
             name = "torch." + getattr(group[0].target, "__name__", "op").split(".")[0].strip("_<>")
-            hint = f", ps.forward = {sum(map(_microseconds, group)):.1f}" if role == _FORWARD else ""
+            hint = _hints(group) if role == _FORWARD else ""
             text = f"{name}({', '.join(spelled or [f'%{trace.inputs[0].name}'])}) {{role = {role}{hint}}}"
             if results:
                 names = ", ".join(f"%{x.name}" for x in results)

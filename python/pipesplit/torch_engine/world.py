@@ -4,7 +4,7 @@ import collections
 import datetime
 import os
 import queue
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -83,15 +83,27 @@ class ThreadWires:
         self._queues: dict[tuple[int, int], queue.SimpleQueue[Any]] = {
             (a, b): queue.SimpleQueue() for a in range(ranks) for b in range(ranks)
         }
+        self._awaited: dict[tuple[int, int], collections.deque[list[Any]]] = {
+            pair: collections.deque() for pair in self._queues
+        }
 
     def send(self, value: Any, _example: Any, rank: int, peer: int) -> None:
         self._queues[rank, peer].put(value)
 
-    def receive(self, _example: Any, rank: int, peer: int) -> Any:
-        value = self._queues[peer, rank].get()
-        if isinstance(value, Stopped):
-            raise value
-        return value
+    def receive(self, _example: Any, rank: int, peer: int) -> Callable[[], Any]:
+        box: list[Any] = []
+        awaited = self._awaited[peer, rank]
+        awaited.append(box)
+
+        def arrived() -> Any:
+            while not box:
+                value = self._queues[peer, rank].get()
+                if isinstance(value, Stopped):
+                    raise value
+                awaited.popleft().append(value)
+            return box[0]
+
+        return arrived
 
     def begin(self, _kind: Hashable) -> None:
         pass
@@ -128,15 +140,21 @@ class ProcessWires:
         if _span(example):
             self._latest.append(dist.isend(value.as_strided([_span(example)], [1]), self._world.first + peer))
 
-    def receive(self, example: Any, _rank: int, peer: int) -> Any:
+    def receive(self, example: Any, _rank: int, peer: int) -> Callable[[], Any]:
+        """Only posts it, so that the rank computes until it needs the value."""
         if not is_static(example):
             box = [None]
             dist.recv_object_list(box, self._world.first + peer)
-            return box[0]
+            return lambda: box[0]
         flat = torch.empty(_span(example), dtype=example.dtype, device=self._world.device)
-        if len(flat):
-            dist.recv(flat, self._world.first + peer)
-        return flat.as_strided(example.shape, example.stride()).to(example.device)
+        work = dist.irecv(flat, self._world.first + peer) if len(flat) else None
+
+        def arrived() -> Any:
+            if work:
+                work.wait()
+            return flat.as_strided(example.shape, example.stride()).to(example.device)
+
+        return arrived
 
     def begin(self, kind: Hashable) -> None:
         """As the plan was proved: a job's sends are awaited before the second next job of its kind."""
