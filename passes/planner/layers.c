@@ -17,7 +17,7 @@ bool *find_layer_starts(arena *a, const module *m) {
   for (int i = 0; i < m->op_count; i++) {
     for (int k = 0; k < m->ops[i].arg_count; k++) {
       int v = op_args(m, &m->ops[i])[k];
-      if (value_op(m, v)->kind != OP_PARAM || layer_of(m->values[v].name) == layer) continue;
+      if (v == NO_VALUE || value_op(m, v)->kind != OP_PARAM || layer_of(m->values[v].name) == layer) continue;
       if (!starts) starts = arena_alloc(a, (size_t)m->op_count, sizeof *starts);
       starts[i] = true;
       layer = layer_of(m->values[v].name);
