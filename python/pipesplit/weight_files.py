@@ -23,7 +23,7 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def _list(path: Path) -> dict[str, tuple[Path, list[int]]]:
-    listed = {}
+    listed: dict[str, tuple[Path, list[int]]] = {}
     file = path
     try:
         for file in _files_of(path):

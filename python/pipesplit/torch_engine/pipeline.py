@@ -219,6 +219,7 @@ class _Rank:
         for buffer in pipeline.trace.writes.keys() & node.all_input_nodes:
             if values[buffer].data_ptr() == self.stored[pipeline.trace.stored[buffer]].data_ptr():
                 values[buffer] = values[buffer].clone()  # later micro-batches change it
+        result: Any
         parts = [(name, k, self.rank) for name, k in pipeline.parts.get(node, ())]
         is_only_added = len(parts) == 1 and not self.uses[i][node] and parts[0] in self.sums.gradients
         if is_only_added and shortcuts.add_in_place(self.sums.gradients[parts[0]], node, values):

@@ -106,7 +106,7 @@ def _index_put(call: Call, x: Any, indices: list[Any], new: Any, adds: bool) -> 
     ):
         mask = call.value(indices[0])
         mask = graph.reshape(mask, mask.shape + (1,) * (len(x.shape) - len(mask.shape)))
-        return graph.where(mask, graph.reshape(new, ()), x)
+        return call.graph.where(mask, graph.reshape(new, ()), x)
     table, others = _as_table(graph, x, axes)
     rows = call.value(_row_numbers(call, [x.shape[axis] for axis in axes], [indices[axis] for axis in axes]))
     sizes, before = [x.shape[axis] for axis in others], _axes_before_indices(axes)

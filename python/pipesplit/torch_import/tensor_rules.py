@@ -164,7 +164,8 @@ def _whole_division(call: Call, a: Any, b: Any) -> Value:
         call.dtype != "f32" and isinstance(b, int) and 0 < b < 2**24,
         "other than of integers by a positive one",
     )
-    graph, a, b = call.graph, call.value(a, "i64"), call.value(b, "i64")
+    graph = call.graph
+    a, b = call.value(a, "i64"), call.value(b, "i64")
     quotient = floor_quotient(graph, a, b)
     return (
         graph.combine("sub", a, graph.combine("mul", quotient, b)) if call.name == "remainder" else quotient
