@@ -1,4 +1,18 @@
 # What libpipesplit needs. The runtime and the tests find their own.
+set(PIPESPLIT_BUNDLE "" CACHE PATH "Parsers and libraries from tests/gpu/pack.sh, for a host that lacks them")
+if(PIPESPLIT_BUNDLE)
+  list(APPEND CMAKE_INCLUDE_PATH ${PIPESPLIT_BUNDLE}/include)
+  foreach(name cjson cmocka)
+    string(TOUPPER ${name} capitals)
+    set(target PkgConfig::${capitals})
+    file(GLOB library ${PIPESPLIT_BUNDLE}/lib/lib${name}.so.*)
+    add_library(${target} INTERFACE IMPORTED GLOBAL)
+    target_include_directories(${target} INTERFACE ${PIPESPLIT_BUNDLE}/include ${PIPESPLIT_BUNDLE}/include/cjson)
+    target_link_libraries(${target} INTERFACE ${library})
+  endforeach()
+  return()
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(FLEX 2.6 REQUIRED)
 find_package(BISON 3.6 REQUIRED)

@@ -1,4 +1,6 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(NOT PIPESPLIT_BUNDLE)
+  pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+endif()
 
 # Each test_NAME.c is one test program. They all share the C files of support/.
 file(GLOB shared_sources CONFIGURE_DEPENDS support/*.c)

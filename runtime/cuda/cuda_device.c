@@ -69,6 +69,7 @@ static device *open_device(arena *a, int ordinal, int threads) {
   describe_gpu(d);
   need(d, cuda_streams.create_stream(&d->base.stream), "create a stream");
   arena_defer(a, cuda_streams.destroy_stream, d->base.stream);
+  d->ledger = ledger_open(a, d->base.stream);
   open_blas(d);
   open_staging(d);
   d->fetched = allocate_pinned(d, MOST_FETCHES * FETCH_BYTES);

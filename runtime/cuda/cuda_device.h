@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/kernels/kernel.h"
+#include "runtime/cuda/ledger.h"
 #include "runtime/device/device.h"
 
 /* Pinned memory that input passes through, so that copying it in does not wait for the GPU. A part is used
@@ -34,6 +35,7 @@ typedef struct cuda_device {
   int most_blocks; /* in a launch: enough to keep the GPU full */
   void *blas, *blas_workspace;
   struct blas_product *products;
+  ledger *ledger; /* or NULL */
   bool tf32;
   staging input;
   char *fetched;

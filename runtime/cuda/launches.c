@@ -31,7 +31,12 @@ static bool run_launches(const void *settings, const kernel_call *call) {
       if (operand >= 0 && operand < MAX_BUFFERS) buffers.halves |= (list->halves >> operand & 1) << i;
     }
     if (launch->adjust) launch->adjust(launch->settings, launch->rule, call);
+    bool is_timed = d->ledger && launch->bytes > 0;
+    if (is_timed) ledger_begin(d->ledger);
     const char *problem = launch->issue(d, launch, &buffers);
+    if (is_timed)
+      ledger_end(d->ledger, launch->line, launch->bytes + (buffers.accumulate ? launch->bytes_to_add_to : 0),
+                 launch->flops);
     if (!problem) continue;
     snprintf(call->device->failure, sizeof call->device->failure, "CUDA failed to launch %s: %s", list->name,
              problem);
@@ -68,10 +73,13 @@ grid block_each(int64_t count, int64_t width) {
   return (grid){count, threads};
 }
 
-cuda_launch *add_launch(op_builder *b, const void *settings, size_t size) {
+cuda_launch *add_launch(op_builder *b, const char *name, const void *settings, size_t size) {
   cuda_launch *launch = arena_alloc(b->arena, 1, sizeof *launch);
   launch->settings = arena_copy(b->arena, settings, 1, size);
   for (int i = 0; i < MAX_BUFFERS; i++) launch->operands[i] = i;
+  for (int i = 0; i <= last_operand(b); i++) launch->bytes += operand_bytes(b, i);
+  launch->line = arena_copy(b->arena, &(ledger_line){.op = op_info_of(b->o->kind)->name, .kernel = name}, 1,
+                            sizeof(ledger_line));
   *b->end = launch;
   b->end = &launch->next;
   return launch;
@@ -85,9 +93,9 @@ static const char *issue_kernel(const cuda_device *d, const cuda_launch *launch,
   return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
 
-cuda_launch *add_kernel(op_builder *b, void (*function)(void), grid shape, const void *settings,
-                        size_t size) {
-  cuda_launch *launch = add_launch(b, settings, size);
+cuda_launch *add_kernel(op_builder *b, const char *name, void (*function)(void), grid shape,
+                        const void *settings, size_t size) {
+  cuda_launch *launch = add_launch(b, name, settings, size);
   launch->issue = issue_kernel;
   launch->function = (const void *)function;
   launch->blocks = (unsigned)(shape.blocks < b->device->most_blocks ? shape.blocks : b->device->most_blocks);
@@ -148,6 +156,7 @@ cuda_launch *add_fill(op_builder *b, uint64_t bits) {
   fill_settings fill = {.size = dtype_size(y->dtype), .count = type_count(y), .bits = bits};
   cuda_launch *launch = ADD_KERNEL(b, fill_kernel, thread_each(fill.count), fill);
   launch->operands[0] = last_operand(b);
+  launch->bytes = operand_bytes(b, last_operand(b));
   launch->only_overwrites = true;
   return launch;
 }

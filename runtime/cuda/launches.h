@@ -20,6 +20,9 @@ typedef struct cuda_launch {
   /* May be NULL. Brings the settings up to date with the step and micro-batch. */
   void (*adjust)(void *settings, const void *rule, const kernel_call *call);
   const void *rule;
+  /* For the ledger. `bytes` are those that it reads and writes: at first, all of the op's operands once. */
+  double bytes, bytes_to_add_to, flops;
+  ledger_line *line;
   struct cuda_launch *next;
 } cuda_launch;
 
@@ -38,6 +41,9 @@ kernel build_launches(cuda_device *d, const module *m, const op *o, void (*build
 /* Arguments count first, then results. An op that accumulates has its state where its result would be. */
 const type *operand_type(const op_builder *b, int i);
 const type *output_type(const op_builder *b);
+static inline double operand_bytes(const op_builder *b, int i) {
+  return (double)type_bytes(operand_type(b, i));
+}
 
 /* A launch may get fewer blocks, so kernels loop, and their results must not depend on the count. */
 typedef struct grid {
@@ -50,12 +56,13 @@ static inline grid pack_each(int64_t count) { return thread_each((count + PACK -
 grid block_each(int64_t count, int64_t width);
 
 /* `settings` is copied. A launch on an empty grid does nothing. */
-cuda_launch *add_launch(op_builder *b, const void *settings, size_t size);
-cuda_launch *add_kernel(op_builder *b, void (*function)(void), grid shape, const void *settings, size_t size);
+cuda_launch *add_launch(op_builder *b, const char *name, const void *settings, size_t size);
+cuda_launch *add_kernel(op_builder *b, const char *name, void (*function)(void), grid shape,
+                        const void *settings, size_t size);
 /* The call that is never made checks that the settings are the kernel's own. */
 #define ADD_KERNEL(b, function, shape, settings)              \
   ((void)(0 && (function((kernel_buffers){0}, settings), 0)), \
-   add_kernel(b, (void (*)(void))(function), shape, &(settings), sizeof(settings)))
+   add_kernel(b, #function, (void (*)(void))(function), shape, &(settings), sizeof(settings)))
 
 void reserve_workspace(op_builder *b, int64_t bytes);
 void place_in_workspace(cuda_launch *launch, int buffer, int64_t place, dtype element);

@@ -40,7 +40,7 @@ void build_norm_grad_weight(op_builder *b) {
   norm_settings norm = norm_of(b, OP_LAYER_NORM_GRAD_WEIGHT);
   int64_t moments_bytes = norm.rows * (int64_t)sizeof(row_moments);
   reserve_workspace(b, moments_bytes);
-  ADD_KERNEL(b, moments_kernel, block_each(norm.rows, norm.width / 2), norm);
+  ADD_KERNEL(b, moments_kernel, block_each(norm.rows, norm.width / 2), norm)->bytes = operand_bytes(b, 1);
   add_normalized_sum(b, moments_bytes);
 }
 
@@ -58,7 +58,8 @@ static embedding_settings embedding_of(op_builder *b, const type *table) {
 
 void build_embedding(op_builder *b) {
   embedding_settings lookup = embedding_of(b, operand_type(b, 0));
-  ADD_KERNEL(b, embedding_kernel, block_each(lookup.lookups, lookup.width), lookup);
+  ADD_KERNEL(b, embedding_kernel, block_each(lookup.lookups, lookup.width), lookup)->bytes =
+      (double)(lookup.lookups * lookup.width) * dtype_size(operand_type(b, 0)->dtype) + operand_bytes(b, 2);
 }
 
 void build_embedding_grad(op_builder *b) {
@@ -69,7 +70,8 @@ void build_embedding_grad(op_builder *b) {
     lookup.owners *= 2;
   add_fill(b, 0);
   int64_t strips = (lookup.width + EMBEDDING_STRIP - 1) / EMBEDDING_STRIP;
-  ADD_KERNEL(b, embedding_grad_kernel, ((grid){strips * lookup.owners, WARP}), lookup);
+  ADD_KERNEL(b, embedding_grad_kernel, ((grid){strips * lookup.owners, WARP}), lookup)->bytes =
+      operand_bytes(b, 0) + 2.0 * (double)(lookup.lookups * lookup.width) * sizeof(float);
 }
 
 static void choose_stream(void *settings, const void *rule, const kernel_call *call) {
@@ -84,10 +86,28 @@ static grid tile_each(int64_t heads, int64_t rows, int64_t columns) {
   return (grid){heads * down * across, ATTENTION_THREADS};
 }
 
+/* In the tiles that its window reaches; a mask may spare more. */
+static double scores_computed(const attention_shape *s) {
+  int64_t tiles = 0;
+  for (int64_t query = 0; query < s->queries; query += ATTENTION_TILE) {
+    int64_t first = query > s->behind ? query - s->behind : 0, end = query + ATTENTION_TILE + s->ahead;
+    tiles += ((end < s->keys ? end : s->keys) + ATTENTION_TILE - 1) / ATTENTION_TILE - first / ATTENTION_TILE;
+  }
+  return (double)(tiles * s->batch * s->heads) * ATTENTION_TILE * ATTENTION_TILE;
+}
+
+/* The kernel makes `products` of the size of queries by keys, and moves `tensors` of the queries' size. */
+static void finish_attention(const op_builder *b, cuda_launch *launch, int products, int tensors) {
+  const attention_shape *s = launch->settings;
+  launch->adjust = choose_stream;
+  launch->flops = 2 * scores_computed(s) * (double)s->depth * products;
+  launch->bytes = tensors * operand_bytes(b, 0);
+}
+
 void build_attention(op_builder *b) {
   attention_shape s = describe_attention(b->m, b->o);
-  ADD_KERNEL(b, attention_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s)->adjust =
-      choose_stream;
+  finish_attention(b, ADD_KERNEL(b, attention_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s), 2,
+                   4);
 }
 
 void build_attention_grad(op_builder *b) {
@@ -95,15 +115,16 @@ void build_attention_grad(op_builder *b) {
   grid by_query = tile_each(s.batch * s.heads, s.queries, 1),
        by_key = tile_each(s.batch * s.key_heads, s.keys, s.depth);
   reserve_workspace(b, s.batch * s.heads * s.queries * (int64_t)sizeof(query_summary));
-  ADD_KERNEL(b, attention_summary_kernel, by_query, s)->adjust = choose_stream;
+  finish_attention(b, ADD_KERNEL(b, attention_summary_kernel, by_query, s), 2, 4);
   if (b->o->kind == OP_ATTENTION_GRAD_BIAS) {
     add_fill(b, 0);
-    ADD_KERNEL(b, attention_bias_grad_kernel, by_query, s)->adjust = choose_stream;
+    finish_attention(b, ADD_KERNEL(b, attention_bias_grad_kernel, by_query, s), 2, 4);
     return;
   }
-  ADD_KERNEL(b, attention_query_grad_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s)->adjust =
-      choose_stream;
-  ADD_KERNEL(b, attention_key_value_grad_kernel, by_key, s)->adjust = choose_stream;
+  finish_attention(
+      b, ADD_KERNEL(b, attention_query_grad_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s), 3,
+      5);
+  finish_attention(b, ADD_KERNEL(b, attention_key_value_grad_kernel, by_key, s), 4, 6);
 }
 
 /* The logits are the argument at `first`, and the labels the next. */
@@ -125,7 +146,7 @@ void build_cross_entropy(op_builder *b) {
   loss.count = output_type(b)->dtype;
   reserve_workspace(b, loss.rows * (int64_t)sizeof(float));
   ADD_KERNEL(b, row_losses_kernel, block_each(loss.rows, loss.classes), loss);
-  ADD_KERNEL(b, total_loss_kernel, block_each(1, loss.rows), loss);
+  ADD_KERNEL(b, total_loss_kernel, block_each(1, loss.rows), loss)->bytes = 2 * operand_bytes(b, 1);
 }
 
 void build_class_terms(op_builder *b) {

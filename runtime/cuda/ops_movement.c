@@ -40,6 +40,7 @@ static void add_copy(op_builder *b, walk path, int source, int64_t from, int tar
   cuda_launch *launch = ADD_KERNEL(b, copy_kernel, thread_each(copy.path.count), copy);
   launch->operands[0] = source;
   launch->operands[1] = target;
+  launch->bytes = 2.0 * (double)copy.path.count * copy.size;
 }
 
 static walk dense_walk(const type *t) { return broadcast_walk(t, t, t); }

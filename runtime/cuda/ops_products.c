@@ -59,6 +59,7 @@ static void add_bias(op_builder *b) {
       add_binary(b, (binary_settings){BINARY_ADD, y->dtype, broadcast_walk(y, operand_type(b, 2), y)});
   bias->operands[0] = bias->operands[2] = 3;
   bias->operands[1] = 2;
+  bias->bytes = 2 * operand_bytes(b, 3);
 }
 
 /* An argument of another type than cuBLAS takes is converted in the workspace. Returns its place there, or
@@ -67,7 +68,9 @@ static int64_t convert_for_blas(op_builder *b, int operand, dtype wanted, int64_
   if (operand_type(b, operand)->dtype == wanted) return -1;
   int64_t place = *used, bytes = type_count(operand_type(b, operand)) * dtype_size(wanted);
   reserve_workspace(b, *used += (bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT);
-  place_in_workspace(add_conversion(b, operand), 1, place, wanted);
+  cuda_launch *conversion = add_conversion(b, operand);
+  conversion->bytes = operand_bytes(b, operand) + (double)bytes;
+  place_in_workspace(conversion, 1, place, wanted);
   return place;
 }
 
@@ -81,7 +84,12 @@ static bool add_blas_product(op_builder *b, const product *p) {
   int64_t used = 0, places[] = {-1, -1, -1, -1};
   for (int i = 0; i < 2; i++) places[i] = convert_for_blas(b, i, s.form.factors, &used);
   if (s.form.adds_bias) places[3] = convert_for_blas(b, 2, s.form.result, &used);
-  cuda_launch *launch = add_launch(b, &s, sizeof s);
+  cuda_launch *launch = add_launch(b, "cuBLAS", &s, sizeof s);
+  launch->bytes_to_add_to = (double)type_bytes(output_type(b));
+  launch->bytes =
+      (double)(type_count(operand_type(b, 0)) + type_count(operand_type(b, 1))) * dtype_size(s.form.factors) +
+      launch->bytes_to_add_to;
+  launch->flops = 2.0 * (double)type_count(output_type(b)) * (double)p->inner;
   launch->issue = issue_product;
   launch->operands[2] = b->o->arg_count + b->o->result_count - 1;
   launch->operands[3] = 2;

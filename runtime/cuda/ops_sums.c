@@ -49,7 +49,9 @@ static void add_sum(op_builder *b, sum_settings sum) {
   }
   if (sum.slices == 1) return;
   reserve_workspace(b, sum.totals_offset + sum.slices * sum.sums.count * (int64_t)sizeof(double));
-  place_operands(b, ADD_KERNEL(b, sum_slices_kernel, thread_each(sum.sums.count), sum));
+  cuda_launch *last_step = ADD_KERNEL(b, sum_slices_kernel, thread_each(sum.sums.count), sum);
+  last_step->bytes = (double)((sum.slices + 1) * sum.sums.count) * sizeof(double);
+  place_operands(b, last_step);
 }
 
 void build_sum(op_builder *b) {

@@ -58,7 +58,9 @@ void build_adamw(op_builder *b) {
       .eps = op_float(b->o, "eps"),
       .tensor_count = 1,
       .tensors = {{.count = type_count(operand_type(b, 0)), .weight_decay = op_float(b->o, "weight_decay")}}};
-  ADD_KERNEL(b, adamw_kernel, pack_each(adamw.tensors->count), adamw)->adjust = aim_updates;
+  cuda_launch *launch = ADD_KERNEL(b, adamw_kernel, pack_each(adamw.tensors->count), adamw);
+  launch->adjust = aim_updates;
+  launch->bytes = 7 * operand_bytes(b, 0); /* all but the gradient are written too */
 }
 
 bool join_updates(kernel earlier, kernel later) {
@@ -69,6 +71,7 @@ bool join_updates(kernel earlier, kernel later) {
       all->eps != added->eps)
     return false;
   all->tensors[all->tensor_count++] = added->tensors[0];
+  first->bytes += second->bytes;
   if (second->blocks > first->blocks) first->blocks = second->blocks;
   if (second->threads > first->threads) first->threads = second->threads;
   return true;

@@ -17,7 +17,7 @@
 %attended = attention(%q, %k, %v) {heads = 1, causal = true}
 %x1 = add(%x0, %attended)
 
-%gate.w = param {std = 0.3} : f32[12, 12]
+%gate.w = param {std = 0.3, shard = 1} : f32[12, 12]
 %gate = matmul(%x1, %gate.w) {stage = 2}
 %opened = gelu(%gate)
 %turned = transpose(%opened) {perm = [0, 2, 1]}

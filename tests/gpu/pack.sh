@@ -1,40 +1,18 @@
 #!/usr/bin/env bash
-# Gathers everything that run.sh needs into one folder, which can be copied to a GPU host.
-# usage: tests/gpu/pack.sh BUILD FOLDER
+# Gathers what a GPU host may lack into build-bundle/: the generated parsers, cJSON, cmocka and xxHash. That folder
+# and the sources together are build/gpu-bundle.tar.gz. Run it from the top, after a build of the parsers in build/.
 set -euo pipefail
-build=$1 folder=$2 root=$(dirname "${BASH_SOURCE[0]}")/../..
-shared=${PIPESPLIT_SHARED:-$root/../shared}
-modules=${PIPESPLIT_MODULE_PATH:-$build}
+bundle=build-bundle
 
-for module in cuda nccl; do
-  [[ -f $modules/pipesplit-$module.so ]] && continue
-  echo "error: the $module module was not built; it needs the CUDA toolkit and NCCL (see docs/gpu.md)" >&2
-  exit 1
+rm -rf $bundle
+mkdir -p $bundle/{grammar,include/cjson,lib}
+cp build/grammar/*.{tab.c,tab.h,lex.c} $bundle/grammar
+sha256sum grammar/*/*.[ly] >$bundle/grammar/made-from
+for header in cjson/cJSON.h cmocka.h xxhash.h; do
+  cp "$(cc -M -include $header -x c /dev/null | grep -o -m 1 "[^ ]*/$header")" $bundle/include/$header
 done
+for library in libcjson.so.1 libcmocka.so.0; do cp -L "$(cc -print-file-name=$library)" $bundle/lib; done
 
-rm -rf "$folder"/{lib,cases,bench}
-mkdir -p "$folder"/{lib,cases/model,bench}
-cp "$build/pipesplit" "$build"/tests/gpu/check_{device,weights} "$build/tests/comm/check_group" \
-  "$modules"/pipesplit-{cuda,nccl}.so "$folder"
-cp "$root/tests/gpu/run.sh" "$folder/run"
-# The C library and NVIDIA's must be the host's own.
-ldd "$folder/pipesplit" "$folder"/check_* | awk '$1 ~ /^lib(cjson|cmocka|xxhash)/ { print $3 }' | sort -u |
-  xargs cp -t "$folder/lib"
-
-# What the CPU computes here is what the GPU must come close to there.
-model=$folder/cases/model
-cp "$root/tests/gpu/model.pir" "$model/program.pir"
-"$build/pipesplit" run "$model/program.pir" --micro-batches 8 --steps 3 --data random --json \
-  --save "$model/expected.safetensors" 2>/dev/null | sed 's/.*"loss": \([^,]*\),.*/\1/' >"$model/losses.txt"
-
-for expected in "$shared"/cases/*/expected.json; do
-  [[ -f $expected ]] || continue
-  source=${expected%/*}
-  mkdir "$folder/cases/${source##*/}"
-  cp --no-preserve=mode "$source"/*.{pir,safetensors} "$folder/cases/${source##*/}"
-  tr -d ' \n' <"$expected" | sed 's/.*"losses":\[\([^]]*\)\].*/\1\n/' | tr , '\n' >"$folder/cases/${source##*/}/losses.txt"
-done
-
-for program in "$root/examples/gpt.pir" "$shared"/bench/*.pir; do
-  [[ ! -f $program ]] || cp --no-preserve=mode "$program" "$folder/bench"
-done
+{ git ls-files --cached --others --exclude-standard && echo $bundle; } |
+  tar --create --gzip --file build/gpu-bundle.tar.gz --transform 's,^,pipesplit/,S' --ignore-failed-read --files-from -
+echo "build/gpu-bundle.tar.gz: $(du -h build/gpu-bundle.tar.gz | cut -f1). Unpack it on the GPU host, and run tools/dev gpu-test there."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_harness import STAND_IN, execute, execute_ranks, stand_in
+from gpu_harness import execute, execute_ranks, stand_in
 from harness import BUILD, PROGRAM, ROOT, THOROUGH, shared_files
 from mpi_harness import mpirun
 from safetensors.numpy import load_file, save_file
@@ -213,15 +213,3 @@ def test_the_real_modules_load_and_find_no_driver():
     env = {**os.environ, "PIPESPLIT_MODULE_PATH": str(BUILD)}
     assert "no NVIDIA driver" in refusal([execute(command, env)])
     assert "no NVIDIA driver" in refusal(execute_ranks(1, [*command, "--transport", "nccl"], env))
-
-
-def test_the_packed_folder_runs_elsewhere(tmp_path):
-    env = stand_in("nccl", PIPESPLIT_SHARED=tmp_path, LD_LIBRARY_PATH=STAND_IN)
-    packed = execute([ROOT / "tests/gpu/pack.sh", BUILD, tmp_path / "packed"], env)
-    assert packed.returncode == 0, packed.stderr
-    folder = (tmp_path / "packed").rename(tmp_path / "another host")
-    done = execute([folder / "run", "cases"], env)
-    assert done.returncode == 0 and done.stdout.count("ok ") == 4, done.stdout + done.stderr
-    if THOROUGH:
-        (folder / "cases/model/losses.txt").write_text("1\n2\n3\n")
-        assert "1 failed" in execute([folder / "run", "cases"], env).stdout

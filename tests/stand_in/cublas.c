@@ -174,6 +174,7 @@ static double factor(const multiplying *p, const matrices *of, int64_t n, int64_
 }
 
 static progress advance_product(work *self) {
+  if (is_dry()) return PROGRESS_DONE;
   const multiplying *p = (multiplying *)self;
   for (int64_t n = 0; n < p->count; n++)
     for (int64_t j = 0; j < p->c.columns; j++)

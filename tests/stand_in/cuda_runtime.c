@@ -215,7 +215,7 @@ typedef struct launched {
 } launched;
 
 static progress advance_kernel(work *self) {
-  run_kernel(&((launched *)self)->run);
+  if (!is_dry()) run_kernel(&((launched *)self)->run);
   return PROGRESS_DONE;
 }
 

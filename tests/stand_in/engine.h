@@ -18,6 +18,9 @@ long stand_in_setting(const char *name, long fallback);
 /* Whether this is the call that $STAND_IN_DROP names, which then does nothing: as if its caller had left it
  * out. */
 bool is_dropped(const char *call);
+/* With $STAND_IN_DRY, device memory has no contents: nothing is computed, and what is copied from it is zero.
+ */
+static inline bool is_dry(void) { return stand_in_setting("STAND_IN_DRY", 0); }
 /* With $STAND_IN_LOG, lists a call on standard error. */
 void log_call(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void nap(long microseconds);

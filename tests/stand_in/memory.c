@@ -30,7 +30,9 @@ void *memory_allocate(memory_kind kind, size_t bytes) {
   size_t free_bytes = 0, total_bytes = 0;
   memory_usage(&free_bytes, &total_bytes);
   void *real = NULL;
-  if ((kind == MEMORY_DEVICE && bytes > free_bytes) || posix_memalign(&real, ALIGNMENT, bytes) != 0)
+  bool is_hollow = kind == MEMORY_DEVICE && is_dry();
+  if ((kind == MEMORY_DEVICE && bytes > free_bytes) ||
+      posix_memalign(&real, ALIGNMENT, is_hollow ? 1 : bytes) != 0)
     return NULL;
   allocation *a = zeroed(sizeof *a);
   *a = (allocation){kind, real, real, bytes, NULL};
@@ -38,7 +40,7 @@ void *memory_allocate(memory_kind kind, size_t bytes) {
     /* The spare byte keeps an address at the very end from being the next allocation's. */
     a->address = mmap(NULL, bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (a->address == MAP_FAILED) violation("out of addresses");
-    size_t poisoned = bytes < POISONED_TAIL ? bytes : POISONED_TAIL;
+    size_t poisoned = is_hollow ? 0 : bytes < POISONED_TAIL ? bytes : POISONED_TAIL;
     memset(a->bytes + bytes - poisoned, 0xff, poisoned);
   }
   pthread_mutex_lock(&lock);
@@ -80,7 +82,7 @@ void *device_bytes(const void *address, size_t bytes, const char *user) {
   size_t offset = (size_t)((const char *)address - a.address);
   if (bytes > a.size - offset)
     violation("%s runs %zu bytes past its allocation", user, bytes - (a.size - offset));
-  return a.bytes + offset;
+  return (is_dry() ? a.address : a.bytes) + offset;
 }
 
 typedef struct copying {
@@ -104,8 +106,9 @@ static progress advance_copy(work *self) {
 /* As in CUDA, a pageable source is read before the call returns, and a copy to pageable memory, or between
  * two places on the host, is finished by then. */
 void memory_copy(stream *s, void *to, const void *from, size_t bytes) {
-  if (bytes == 0) return;
   memory_kind source = memory_kind_of(from), target = memory_kind_of(to);
+  if (is_dry() && target != MEMORY_DEVICE) memset(to, 0, bytes);
+  if (bytes == 0 || is_dry()) return;
   copying *c = zeroed(sizeof *c + (source == MEMORY_PAGEABLE ? bytes : 0));
   c->base.advance = advance_copy;
   c->bytes = bytes;
@@ -119,6 +122,7 @@ void memory_copy(stream *s, void *to, const void *from, size_t bytes) {
 }
 
 void memory_set(stream *s, void *address, int byte, size_t bytes) {
+  if (is_dry()) return;
   copying *c = zeroed(sizeof *c);
   c->base.advance = advance_copy;
   c->to = device_bytes(address, bytes, "a fill");
