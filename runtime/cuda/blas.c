@@ -2,6 +2,7 @@
 #include "runtime/cuda/blas.h"
 
 #include <cublasLt.h>
+#include <string.h>
 
 struct blas_product {
   product_form form;
@@ -37,11 +38,11 @@ const char *blas_version(cuda_device *d) {
 }
 
 static cublasLtMatrixLayout_t describe_matrices(cuda_device *d, dtype element, int64_t rows, int64_t columns,
-                                                bool transposed, int32_t count, int64_t step) {
+                                                bool transposed, int64_t pitch, int32_t count, int64_t step) {
   cublasLtMatrixLayout_t layout;
   int64_t width = transposed ? rows : columns, height = transposed ? columns : rows;
   need_blas(d, cublasLtMatrixLayoutCreate(&layout, element == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F,
-                                          (uint64_t)width, (uint64_t)height, width));
+                                          (uint64_t)width, (uint64_t)height, pitch));
   arena_defer(d->base.arena, free_layout, layout);
   need_blas(
       d, cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
@@ -64,9 +65,12 @@ static void describe_operation(cuda_device *d, blas_product *p) {
   for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
     need_blas(d, cublasLtMatmulDescSetAttribute(p->operation, (cublasLtMatmulDescAttributes_t)settings[i][0],
                                                 &settings[i][1], sizeof(int32_t)));
-  p->a = describe_matrices(d, f->factors, f->rows, f->inner, f->transpose_a, (int32_t)f->count, f->a_step);
-  p->b = describe_matrices(d, f->factors, f->inner, f->columns, f->transpose_b, (int32_t)f->count, f->b_step);
-  p->c = describe_matrices(d, f->result, f->rows, f->columns, false, (int32_t)f->count, f->rows * f->columns);
+  p->a = describe_matrices(d, f->factors, f->rows, f->inner, f->transpose_a, f->pitches[0], (int32_t)f->count,
+                           f->a_step);
+  p->b = describe_matrices(d, f->factors, f->inner, f->columns, f->transpose_b, f->pitches[1],
+                           (int32_t)f->count, f->b_step);
+  p->c = describe_matrices(d, f->result, f->rows, f->columns, false, f->pitches[2], (int32_t)f->count,
+                           f->rows * f->columns);
 }
 
 /* A sum that is split keeps its parts in f32, and adds them in a pass of its own. */
@@ -95,8 +99,9 @@ static void choose_algorithm(cuda_device *d, blas_product *p) {
 static bool is_same_form(const product_form *x, const product_form *y) {
   return x->rows == y->rows && x->inner == y->inner && x->columns == y->columns && x->count == y->count &&
          x->a_step == y->a_step && x->b_step == y->b_step && x->alignment == y->alignment &&
-         x->factors == y->factors && x->result == y->result && x->transpose_a == y->transpose_a &&
-         x->transpose_b == y->transpose_b && x->adds_bias == y->adds_bias;
+         memcmp(x->pitches, y->pitches, sizeof x->pitches) == 0 && x->factors == y->factors &&
+         x->result == y->result && x->transpose_a == y->transpose_a && x->transpose_b == y->transpose_b &&
+         x->adds_bias == y->adds_bias;
 }
 
 const blas_product *find_blas_product(cuda_device *d, product_form form) {
@@ -127,8 +132,8 @@ const char *run_blas_product(const cuda_device *d, const blas_product *p, void *
 
 /* Both factors and the bias can share them; the result follows. */
 static int64_t factor_bytes(const product_form *f) {
-  int64_t a = (f->count - 1) * f->a_step + f->rows * f->inner,
-          b = (f->count - 1) * f->b_step + f->inner * f->columns;
+  int64_t a = (f->count - 1) * f->a_step + (f->transpose_a ? f->inner : f->rows) * f->pitches[0],
+          b = (f->count - 1) * f->b_step + (f->transpose_b ? f->columns : f->inner) * f->pitches[1];
   int64_t bytes = (a > b ? a : b) * dtype_size(f->factors) + f->columns * (int64_t)sizeof(float);
   return (bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT;
 }
@@ -136,8 +141,8 @@ static int64_t factor_bytes(const product_form *f) {
 int64_t blas_warming_bytes(const cuda_device *d) {
   int64_t most = 0;
   for (const blas_product *p = d->products; p; p = p->next) {
-    int64_t bytes =
-        factor_bytes(&p->form) + p->form.count * p->form.rows * p->form.columns * dtype_size(p->form.result);
+    int64_t bytes = factor_bytes(&p->form) +
+                    p->form.count * p->form.rows * p->form.pitches[2] * dtype_size(p->form.result);
     if (bytes > most) most = bytes;
   }
   return most;

@@ -10,7 +10,8 @@ enum { BLAS_WORKSPACE_BYTES = 32 << 20, BLAS_ALIGNMENT = 256 };
 /* c = a b, for each of `count` row-major matrices. Those of a and b are their `step` of elements apart. */
 typedef struct product_form {
   int64_t rows, inner, columns, count, a_step, b_step;
-  int64_t alignment; /* in bytes, of each buffer that it is given */
+  int64_t alignment;  /* in bytes, of each buffer that it is given */
+  int64_t pitches[3]; /* of a, b and c: the elements from one stored row to the next */
   dtype factors, result;
   bool transpose_a, transpose_b, adds_bias; /* which has the result's type */
 } product_form;

@@ -1,6 +1,7 @@
 /* Matrix products. */
 #include "ir/ops/geometry.h"
 #include "runtime/cuda/blas.h"
+#include "runtime/cuda/kernels/movement.h"
 #include "runtime/cuda/ops.h"
 
 /* Buffer 2 is buffer 0 times buffer 1. All are row-major stacks; `stack` moves through the first two. */
@@ -34,6 +35,22 @@ static const char *issue_product(const cuda_device *d, const cuda_launch *launch
   return problem;
 }
 
+static int64_t stored_width(const product *p, int buffer) {
+  if (buffer == 0) return p->transpose_a ? p->rows : p->inner;
+  return buffer == 1 && p->transpose_b ? p->inner : p->columns;
+}
+
+/* cuBLAS's fast kernels need rows that start on 16 bytes, which logits for 50257 tokens do not. Where the
+ * product is large in every way, copying such a matrix costs less. */
+static void align_rows(const op_builder *b, const product *p, product_form *f) {
+  enum { WORTH_COPYING = 128 };
+  if (f->factors != DTYPE_BF16 || p->stack.count > 1 || p->rows < WORTH_COPYING || p->inner < WORTH_COPYING ||
+      p->columns < WORTH_COPYING)
+    return;
+  for (int i = 0; i < (op_accumulates(b->o) ? 2 : 3); i++)
+    f->pitches[i] = (f->pitches[i] + PACK - 1) / PACK * PACK;
+}
+
 static product_form form_of(const op_builder *b, const product *p) {
   int last = p->stack.rank - 1;
   product_form f = {p->rows,
@@ -43,6 +60,7 @@ static product_form form_of(const op_builder *b, const product *p) {
                     p->stack.strides[0][last],
                     p->stack.strides[1][last],
                     16,
+                    {stored_width(p, 0), stored_width(p, 1), stored_width(p, 2)},
                     find_halves(b->m, b->o) ? DTYPE_BF16 : DTYPE_F32,
                     output_type(b)->dtype,
                     p->transpose_a,
@@ -50,6 +68,7 @@ static product_form form_of(const op_builder *b, const product *p) {
                     b->o->kind == OP_LINEAR && b->o->arg_count == 3};
   bool are_aligned = (p->rows * p->inner | p->inner * p->columns | p->rows * p->columns) % PACK == 0;
   if (p->stack.count > 1 && !are_aligned) f.alignment = dtype_size(f.factors);
+  align_rows(b, p, &f);
   return f;
 }
 
@@ -62,12 +81,31 @@ static void add_bias(op_builder *b) {
   bias->bytes = 2 * operand_bytes(b, 3);
 }
 
+static int64_t take_room(op_builder *b, int64_t bytes, int64_t *used) {
+  int64_t place = *used;
+  reserve_workspace(b, *used += (bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT);
+  return place;
+}
+
+/* Copies an argument to `place` in the workspace, where its rows are `pitch` apart; or the result from there.
+ */
+static void add_respacing(op_builder *b, int operand, int64_t width, int64_t pitch, int64_t place,
+                          dtype element) {
+  bool is_result = operand >= b->o->arg_count;
+  respace_settings s = {type_count(operand_type(b, operand)) / width, width, is_result ? pitch : width,
+                        is_result ? width : pitch};
+  cuda_launch *launch = ADD_KERNEL(b, respace_kernel, block_each(s.rows, width / 2), s);
+  launch->operands[is_result] = operand;
+  launch->bytes = operand_bytes(b, operand) + (double)(s.rows * width * dtype_size(element));
+  place_in_workspace(launch, !is_result, place, element);
+}
+
 /* An argument of another type than cuBLAS takes is converted in the workspace. Returns its place there, or
  * -1. */
 static int64_t convert_for_blas(op_builder *b, int operand, dtype wanted, int64_t *used) {
   if (operand_type(b, operand)->dtype == wanted) return -1;
-  int64_t place = *used, bytes = type_count(operand_type(b, operand)) * dtype_size(wanted);
-  reserve_workspace(b, *used += (bytes + BLAS_ALIGNMENT - 1) / BLAS_ALIGNMENT * BLAS_ALIGNMENT);
+  int64_t bytes = type_count(operand_type(b, operand)) * dtype_size(wanted),
+          place = take_room(b, bytes, used);
   cuda_launch *conversion = add_conversion(b, operand);
   conversion->bytes = operand_bytes(b, operand) + (double)bytes;
   place_in_workspace(conversion, 1, place, wanted);
@@ -82,7 +120,15 @@ static bool add_blas_product(op_builder *b, const product *p) {
     fail_at(b->arena->context, op_location(b->m, b->o), "cuBLAS has no algorithm for %s",
             describe_op(b->arena, b->m, b->o));
   int64_t used = 0, places[] = {-1, -1, -1, -1};
-  for (int i = 0; i < 2; i++) places[i] = convert_for_blas(b, i, s.form.factors, &used);
+  for (int i = 0; i < 3; i++) {
+    int64_t width = stored_width(p, i), pitch = s.form.pitches[i];
+    const type *t = i < 2 ? operand_type(b, i) : output_type(b);
+    if (pitch != width)
+      places[i] =
+          take_room(b, type_count(t) / width * pitch * dtype_size(i < 2 ? s.form.factors : t->dtype), &used);
+    if (i < 2 && pitch != width) add_respacing(b, i, width, pitch, places[i], s.form.factors);
+    if (i < 2 && pitch == width) places[i] = convert_for_blas(b, i, s.form.factors, &used);
+  }
   if (s.form.adds_bias) places[3] = convert_for_blas(b, 2, s.form.result, &used);
   cuda_launch *launch = add_launch(b, "cuBLAS", &s, sizeof s);
   launch->bytes_to_add_to = (double)type_bytes(output_type(b));
@@ -95,6 +141,8 @@ static bool add_blas_product(op_builder *b, const product *p) {
   launch->operands[3] = 2;
   for (int i = 0; i < 4; i++)
     if (places[i] >= 0) place_in_workspace(launch, i, places[i], DTYPE_F32);
+  if (places[2] >= 0)
+    add_respacing(b, b->o->arg_count, p->columns, s.form.pitches[2], places[2], s.form.result);
   return s.form.adds_bias;
 }
 

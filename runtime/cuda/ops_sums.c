@@ -33,10 +33,19 @@ static void place_operands(const op_builder *b, cuda_launch *launch) {
   launch->operands[2] = 1;
 }
 
+static bool sums_whole_columns(const sum_settings *sum) {
+  return is_computed_real(sum->from) && is_computed_real(sum->to) && sum->sums.rank == 1 &&
+         sum->terms.rank == 1 && sum->sums.strides[0][0] == 1 && sum->sums.count % PACK == 0;
+}
+
 static void add_sum(op_builder *b, sum_settings sum) {
   if (sum.sums.count == 0) return;
   int last = sum.terms.rank - 1;
-  if (sum.terms.strides[0][last] == 1 && (sum.terms.dims[last] >= WARP || sum.sums.count < WARP)) {
+  if (sums_whole_columns(&sum)) {
+    int64_t groups = ceiling_of(sum.sums.count, (int64_t)WARP * PACK);
+    cut_into_slices(&sum, groups, BLOCK / WARP);
+    place_operands(b, ADD_KERNEL(b, sum_columns_kernel, ((grid){groups * sum.slices, BLOCK}), sum));
+  } else if (sum.terms.strides[0][last] == 1 && (sum.terms.dims[last] >= WARP || sum.sums.count < WARP)) {
     grid shape = block_each(sum.sums.count, sum.terms.count);
     cut_into_slices(&sum, shape.blocks, shape.threads);
     shape.blocks *= sum.slices;

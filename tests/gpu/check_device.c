@@ -10,7 +10,11 @@
 // clang-format off
 static const kernel_case large_cases[] = {
   {.text = "transpose(u8[70, 9, 10]) {perm = [0, 2, 1]}"},
-  {.text = "sum(f32[9, 2200]) {axes = [0]}"},
+  {.text = "sum(f32[9, 2201]) {axes = [0]}"},
+  {.text = "sum(f32[4300, 16]) {axes = [0]}"},
+  {.text = "layer_norm_grad_weight(bf16[70, 264], bf16[70, 264]) : f32[264]"},
+  {.text = "linear(bf16[128, 131], f32[130, 131], f32[130])"},
+  {.text = "linear_grad_weight(bf16[128, 129], bf16[128, 130]) : f32[129, 130]"},
   {.text = "layer_norm(f32[3, 1100], f32[1100], f32[1100])", .center = 1},
   {.text = "attention(f32[1, 150, 6], f32[1, 150, 6], f32[1, 150, 6]) {heads = 2, causal = true}", .spread = 4},
   {.text = "attention(f32[1, 70, 140], f32[1, 66, 140], f32[1, 66, 140]) {heads = 2}"},
@@ -48,6 +52,18 @@ static void check_at_two_addresses(arena *a, const kernel_case *c) {
 ARENA_TEST(large_shapes_match_the_reference) {
   for (size_t i = 0; i < sizeof large_cases / sizeof *large_cases; i++)
     check_kernel(a, trial(a, 0), &large_cases[i]);
+}
+
+/* Heads whose rows start on 16 bytes are loaded in their own way. */
+ARENA_TEST(aligned_bf16_heads_match_the_reference) {
+  check_kernel(
+      a, trial(a, 0),
+      &(kernel_case){
+          .text =
+              "attention(bf16[1, 70, 144], bf16[1, 70, 144], bf16[1, 70, 144]) {heads = 2, causal = true}"});
+  check_kernel(a, trial(a, 0),
+               &(kernel_case){.text = "attention_grad(bf16[1, 70, 16], bf16[1, 70, 16], bf16[1, 66, 16], "
+                                      "bf16[1, 66, 16]) {heads = 2}"});
 }
 
 ARENA_TEST(products_do_not_depend_on_addresses) {
@@ -96,6 +112,7 @@ static void too_little_memory_is_explained(__attribute__((unused)) void **state)
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(kernels_match_the_reference),
                                      cmocka_unit_test(large_shapes_match_the_reference),
+                                     cmocka_unit_test(aligned_bf16_heads_match_the_reference),
                                      cmocka_unit_test(products_do_not_depend_on_addresses),
                                      cmocka_unit_test(supports_what_the_cpu_does),
                                      cmocka_unit_test(input_survives_the_staging_ring),

@@ -3,8 +3,9 @@
 import re
 import sys
 
+import pytest
 from gpu_harness import execute, stand_in
-from harness import BUILD, PROGRAM, ROOT, THOROUGH
+from harness import BUILD, PROGRAM, ROOT, SANITIZED, THOROUGH
 
 
 def report(folder, *parts, **settings):
@@ -43,6 +44,30 @@ def test_kernel_times_count_a_products_work(tmp_path):
     assert refused.returncode == 1 and "absent/times" in refused.stderr
 
 
+@pytest.mark.parametrize(("rows", "is_copied"), [(128, True), (8, False)])
+def test_large_products_get_aligned_rows(rows, is_copied, tmp_path):
+    (tmp_path / "p.pir").write_text(f"""%x = input : f32[{rows}, 128]
+%w = param : f32[131, 128]
+%y = linear(%x, %w)
+%loss = sum(%y)
+minimize(%loss) {{optimizer = "sgd", lr = 0.1}}
+""")
+    command = [
+        PROGRAM,
+        "run",
+        tmp_path / "p.pir",
+        "--data",
+        "random",
+        "--precision",
+        "bf16",
+        "--device",
+        "cuda",
+    ]
+    done = execute(command, stand_in(STAND_IN_LOG=1, STAND_IN_DRY=1))
+    assert done.returncode == 0 and ("not aligned" not in done.stderr) == is_copied
+
+
+@pytest.mark.skipif(SANITIZED, reason="it only counts, and the plain build has done so")
 def test_gpt2s_work_allows_half_a_million_tokens_a_second():
     done = execute([sys.executable, ROOT / "tools/bench/bench_gpu.py"], stand_in(PIPESPLIT_BUILD=BUILD))
     tokens = re.search(r"An estimate.* at most ([\d,]+) tokens", done.stdout)

@@ -137,6 +137,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (!handle || most < 1 || c != d) return CUBLAS_STATUS_INVALID_VALUE;
   if (p->reductions & ~(unsigned)CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)
     violation("cuBLAS may round the parts of a split sum to bf16");
+  const layout *all[] = {first, (layout *)b, result};
+  for (int i = 0; i < 3; i++)
+    if (all[i]->element == CUDA_R_16BF && all[i]->leading % 8)
+      log_call("cuBLAS with rows that are not aligned");
   *found = first->element == ((layout *)b)->element &&
            (first->element == CUDA_R_16BF || result->element == CUDA_R_32F) &&
            (((matmul *)made)->epilogue == CUBLASLT_EPILOGUE_DEFAULT || result->rows % 2 == 0);

@@ -64,6 +64,29 @@ static inline uint32_t pair_of_bf16(float low, float high) {
   return bf16_of_float(low) | (uint32_t)bf16_of_float(high) << 16;
 }
 
+/* A copy lands as late as it may: when its own thread waits for it. */
+static struct late_copies {
+  struct {
+    void *to;
+    const void *from;
+    int bytes;
+  } items[8];
+  int count;
+} late_copies_of[256];
+
+static inline void start_copy(void *to, const void *from, int bytes) {
+  late_copies &own = late_copies_of[threadIdx.x];
+  if (((uintptr_t)to | (uintptr_t)from) % 16 || own.count == 8) __builtin_trap();
+  own.items[own.count++] = {to, from, bytes};
+}
+
+static inline void finish_copies() {
+  for (late_copies &own = late_copies_of[threadIdx.x]; own.count; own.count--) {
+    auto copy = own.items[own.count - 1];
+    memcpy(memset(copy.to, 0, 16), copy.from, copy.bytes);
+  }
+}
+
 static inline void load_matrices(uint32_t *r, const uint16_t *row, bool transposed) {
   if ((uintptr_t)row % 16) __builtin_trap();
   const uint64_t *rows = fibre_warp_exchange(0xffffffffU, (uintptr_t)row);

@@ -54,3 +54,11 @@ KERNEL(transpose_kernel, transpose_settings) {
     __syncthreads();
   }
 }
+
+KERNEL(respace_kernel, respace_settings) {
+  FOR_EACH_BLOCK (row, s.rows) {
+    real_array x = floats(b, 0) + row * s.from_pitch, y = floats(b, 1) + row * s.to_pitch;
+    for (int64_t i = threadIdx.x * PACK; i < s.width; i += blockDim.x * PACK)
+      store_pack(y + i, load_pack(x + i, s.width - i), s.width - i);
+  }
+}

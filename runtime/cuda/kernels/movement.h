@@ -33,4 +33,12 @@ typedef struct transpose_settings {
 /* x, y. A block takes a square of WARP by WARP elements. */
 KERNEL_SIGNATURE(transpose_kernel, transpose_settings);
 
+/* The distances from one row to the next are in elements. */
+typedef struct respace_settings {
+  int64_t rows, width, from_pitch, to_pitch;
+} respace_settings;
+
+/* x, y: copies the rows of a matrix of reals. */
+KERNEL_SIGNATURE(respace_kernel, respace_settings);
+
 #endif

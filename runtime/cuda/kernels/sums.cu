@@ -98,6 +98,34 @@ KERNEL(sum_along_kernel, sum_settings) {
 KERNEL(sum_across_kernel, sum_settings) {
   s.to > DTYPE_I64 ? sum_across<double>(b, s) : sum_across<uint64_t>(b, s);
 }
+KERNEL(sum_columns_kernel, sum_settings) {
+  __shared__ double shares[BLOCK / WARP][PACK][WARP];
+  int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  int64_t width = s.sums.count, groups = (width + WARP * PACK - 1) / (WARP * PACK);
+  FOR_EACH_BLOCK (item, groups * s.slices) {
+    int64_t first = (item % groups * WARP + lane) * PACK, slice = item / groups;
+    int64_t end = first < width ? smaller((slice + 1) * s.slice_length, s.terms.count) : 0;
+    double totals[PACK] = {};
+    for (int64_t row = slice * s.slice_length + warp; row < end; row += BLOCK / WARP) {
+      pack terms = load_pack(floats(b, 0) + (row * width + first), PACK);
+      if (s.term == TERM_NORMALIZED) {
+        row_moments m = static_cast<const row_moments *>(b.workspace)[row];
+        pack x = load_pack(floats(b, 2) + (row * width + first), PACK);
+        FOR_PACK(j) totals[j] += (double)terms.at[j] * ((x.at[j] - m.mean) * m.scale);
+      } else {
+        FOR_PACK(j) totals[j] += terms.at[j];
+      }
+    }
+    FOR_PACK(j) shares[warp][j][lane] = totals[j];
+    __syncthreads();
+    static_assert(BLOCK / WARP == PACK, "each warp finishes one element of each pack");
+    double total = 0;
+    for (int i = 0; i < BLOCK / WARP; i++) total += shares[i][warp][lane];
+    if (first < width) store_slice(b, s, first + warp, slice, total);
+    __syncthreads();
+  }
+}
+
 KERNEL(sum_slices_kernel, sum_settings) {
   s.to > DTYPE_I64 ? sum_slices<double>(b, s) : sum_slices<uint64_t>(b, s);
 }

@@ -26,6 +26,8 @@ typedef struct sum_settings {
 KERNEL_SIGNATURE(sum_along_kernel, sum_settings);
 /* For sums that are neighbours: a block takes one slice of WARP sums. */
 KERNEL_SIGNATURE(sum_across_kernel, sum_settings);
+/* The same for the columns of a matrix of reals, with a pack of sums for each lane. */
+KERNEL_SIGNATURE(sum_columns_kernel, sum_settings);
 KERNEL_SIGNATURE(sum_slices_kernel, sum_settings);
 
 #endif

@@ -38,6 +38,15 @@ DEVICE_FUNCTION uint32_t pair_of_bf16(float low, float high) {
   return pair;
 }
 
+/* Starts a copy of 16 bytes to shared memory, of which those after `bytes` are zero. */
+DEVICE_FUNCTION void start_copy(void *to, const void *from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint32_t)__cvta_generic_to_shared(to)),
+               "l"(__cvta_generic_to_global(from)), "r"(bytes)
+               : "memory");
+}
+
+DEVICE_FUNCTION void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 /* Four matrices of 8 by 8, each of whose rows one lane names. */
 DEVICE_FUNCTION void load_matrices(uint32_t *r, const uint16_t *row, bool transposed) {
   uint32_t address = (uint32_t)__cvta_generic_to_shared(row);
@@ -69,9 +78,19 @@ struct rows {
   int64_t stride;
 };
 
-/* What lies outside the rows and columns is zero. */
+/* What lies outside the rows and columns is zero. It is whole after finish_copies and a barrier. */
 DEVICE_FUNCTION void stage(shared_tile &to, rows from, int64_t column, int columns, bool rounds) {
   int first = threadIdx.x % (TILE / PACK) * PACK;
+  const uint16_t *corner = static_cast<const uint16_t *>(from.data.all.data) + column;
+  /* All of these loads are in flight at once, and need no registers. */
+  if (rounds && from.data.all.is_half && is_aligned(corner) && (from.stride | columns) % PACK == 0) {
+    ROLLED for (int i = threadIdx.x / (TILE / PACK); i < TILE; i += TILE_THREADS / (TILE / PACK)) {
+      bool is_inside = i < from.count && first < columns;
+      start_copy(&to.narrow[i][first], is_inside ? corner + i * from.stride + first : corner,
+                 is_inside ? 16 : 0);
+    }
+    return;
+  }
   ROLLED for (int i = threadIdx.x / (TILE / PACK); i < TILE; i += TILE_THREADS / (TILE / PACK)) {
     pack p = load_pack(from.data + (i * from.stride + column + first), i < from.count ? columns - first : 0);
     if (rounds) {
@@ -115,6 +134,7 @@ DEVICE_FUNCTION tile dot_rows(shared_tiles &shared, rows a, rows b, int64_t dept
     int columns = (int)smaller(TILE, depth - column), lane = threadIdx.x % WARP;
     stage(shared.left, a, column, columns, rounds);
     stage(shared.right, b, column, columns, rounds);
+    finish_copies();
     __syncthreads();
     if (!rounds) add_wide_terms(dots, shared, columns, false);
     for (int k = 0; rounds && k < columns; k += 16) {
@@ -133,6 +153,7 @@ DEVICE_FUNCTION void mix_rows(shared_tiles &shared, tile &sum, const tile &weigh
   if (!rounds)
     FOR_OWN (i) shared.left.wide[own_row(i)][own_column(i)] = weights.at[i];
   stage(shared.right, mixed, column, (int)smaller(TILE, depth - column), rounds);
+  finish_copies();
   __syncthreads();
   if (rounds) {
     UNROLLED for (int k = 0; k < TILE; k += 16) {
