@@ -81,7 +81,7 @@ struct ps_plan {
   bool has_prediction;
   prediction predicted;
   const stage_costs *costs;    /* what that rests on; or NULL */
-  const char *hardware; /* the name of what those are for; or NULL */
+  const char *hardware;        /* the name of what those are for; or NULL */
   const char *verdict;         /* set once it has been verified */
   const module *source_module; /* what it was compiled from; or NULL */
   const source *source_text;   /* the same, in a plan that was read; or NULL */

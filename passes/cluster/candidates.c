@@ -115,7 +115,7 @@ static range values_of(const workload *w, const cluster_layout *l, layout_key ke
   if (fixed->values[key] != OPEN) return only(fixed->values[key]);
   switch (key) {
     case KEY_TP:
-      if (fixed->pp != OPEN && fixed->dp != OPEN) return only((int)fmax(1, w->gpus / fixed->pp / fixed->dp));
+      if (fixed->pp != OPEN && fixed->dp != OPEN) return only(1 + (w->gpus - 1) / fixed->pp / fixed->dp);
       return (range){1, (int)fmin(w->gpus, w->hardware->gpus_per_node)};
     case KEY_PP: return (range){1, min_int(w->gpus / l->tp, w->config->layers)};
     case KEY_DP: return only(w->gpus / l->tp / l->pp);

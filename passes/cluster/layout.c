@@ -40,8 +40,9 @@ const char *key_value(arena *a, const cluster_layout *l, layout_key key) {
 
 void write_layout_keys(arena *a, writer *out, const cluster_layout *l) {
   static const layout_key order[KEY_COUNT] = {
-      KEY_PP,       KEY_TP,        KEY_DP,        KEY_EP,                KEY_MICRO_BATCH_SIZE, KEY_CHUNKS,
-      KEY_SCHEDULE, KEY_RECOMPUTE, KEY_ATTENTION, KEY_SEQUENCE_PARALLEL, KEY_ZERO,             KEY_CUTS};
+      KEY_PP,     KEY_TP,       KEY_DP,        KEY_EP,        KEY_MICRO_BATCH_SIZE,
+      KEY_CHUNKS, KEY_SCHEDULE, KEY_RECOMPUTE, KEY_ATTENTION, KEY_SEQUENCE_PARALLEL,
+      KEY_ZERO,   KEY_CUTS};
   for (int i = 0; i < KEY_COUNT; i++) {
     layout_key key = order[i];
     const char *quote = word_of(key, 0) && key != KEY_SEQUENCE_PARALLEL && key != KEY_ZERO ? "\"" : "";

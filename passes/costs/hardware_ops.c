@@ -25,7 +25,8 @@ static product_shape shape_of_product(const module *m, const op *o) {
   if (o->kind == OP_HEAD_TERMS)
     return (product_shape){1, (double)type_count(arg_type(m, o, 2)), (double)second->dims[0],
                            (double)second->dims[1]};
-  double results = (double)type_count(result), columns = result->rank ? (double)result->dims[result->rank - 1] : 1;
+  double results = (double)type_count(result),
+         columns = result->rank ? (double)result->dims[result->rank - 1] : 1;
   double batch = second->rank > 2 ? (double)type_extent(second, 0, second->rank - 2) : 1;
   return (product_shape){batch, results / columns / batch, columns, flops_of(m, o) / 2 / results};
 }

@@ -67,7 +67,7 @@ void add_collective_times(const module *m, op_costs *times, const hardware *h, l
     const op *o = &m->ops[i];
     op_costs *t = &times[i];
     if (o->kind == OP_REDISTRIBUTE) *t = time_redistribute(m, &f, o, t->backward_b + t->backward_w > 0);
-    if (o->kind != OP_PARAM || t->opt <= 0 ) continue;
+    if (o->kind != OP_PARAM || t->opt <= 0) continue;
     grid_line replicas = replicas_of(o, layout);
     if (replicas.ranks == 1) continue;
     double half = ring_time(&f, replicas, (double)type_bytes(result_type(m, o, 0)));

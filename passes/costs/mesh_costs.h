@@ -16,6 +16,7 @@ void apply_source_profile(arena *scratch, const module *m, op_costs *times, link
                           const program_origin *from, const char *path);
 /* Times each `redistribute` as its collectives, and with replicas, each trained parameter's reduction.
  * Where `h` is NULL, they go round a ring of links like `link`. */
-void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link, const ps_layout *layout);
+void add_collective_times(const module *m, op_costs *times, const hardware *h, link_costs link,
+                          const ps_layout *layout);
 
 #endif

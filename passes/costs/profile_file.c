@@ -86,7 +86,11 @@ void read_profile(arena *scratch, const char *path, const module *m, op_costs *t
           scratch->context, op_location(m, o),
           "%s has no costs for %%%s as it is now; run 'pipesplit profile' on this program, with this layout",
           path, key);
-    times[i] = (op_costs){read_figure(d, record, "forward", 0), read_figure(d, record, "backward_b", 0),
-                          read_figure(d, record, "backward_w", 0), read_figure(d, record, "opt", 0), 0, 0};
+    times[i] = (op_costs){read_figure(d, record, "forward", 0),
+                          read_figure(d, record, "backward_b", 0),
+                          read_figure(d, record, "backward_w", 0),
+                          read_figure(d, record, "opt", 0),
+                          0,
+                          0};
   }
 }

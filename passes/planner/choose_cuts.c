@@ -174,13 +174,15 @@ static solution solve(arena *a, const op_loads *loads, problem p, int micro_batc
   return (solution){cuts, bound, p.stage_count == stage_count};
 }
 
-int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int stage_count, int micro_batches) {
+int *choose_cuts(arena *a, const op_loads *loads, const stage_terms *terms, int stage_count,
+                 int micro_batches) {
   problem p = {.stage_count = stage_count, .terms = terms};
   solution anywhere = solve(a, loads, p, micro_batches, NULL), between = {0};
   arena *scratch = arena_new(a);
   const bool *starts = anywhere.cuts ? find_layer_starts(scratch, loads->m) : NULL;
   if (starts) between = solve(a, loads, p, micro_batches, starts);
   arena_free(scratch);
-  bool is_as_good = between.cuts && between.fills_all_stages && between.bound <= GAIN_INSIDE_A_LAYER * anywhere.bound;
+  bool is_as_good =
+      between.cuts && between.fills_all_stages && between.bound <= GAIN_INSIDE_A_LAYER * anywhere.bound;
   return is_as_good ? between.cuts : anywhere.cuts;
 }

@@ -1,4 +1,5 @@
-/* A model's layers, as its parameters' names tell them: h3.fc.w and model.layers.3.mlp.weight are in layer 3. */
+/* A model's layers, as its parameters' names tell them: h3.fc.w and model.layers.3.mlp.weight are in layer 3.
+ */
 #ifndef PASSES_PLANNER_LAYERS_H
 #define PASSES_PLANNER_LAYERS_H
 

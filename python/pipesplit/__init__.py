@@ -13,7 +13,20 @@ if TYPE_CHECKING:
     from .torch_pipelining import torch_schedule as torch_schedule
     from .trainer import Trainer as Trainer
 
-__all__ = ["Error", "Job", "Layouts", "Plan", "Program", "Result", "plan", "run", "schedule", "split", "verify", "version"]
+__all__ = [
+    "Error",
+    "Job",
+    "Layouts",
+    "Plan",
+    "Program",
+    "Result",
+    "plan",
+    "run",
+    "schedule",
+    "split",
+    "verify",
+    "version",
+]
 
 _NEED_TORCH = {
     "Trainer": "trainer",

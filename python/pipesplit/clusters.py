@@ -10,7 +10,7 @@ from .compiler import Hardware, Plan, _hardware, _is_this, _make_plan
 
 
 class Layouts:
-    """Each is a dict, as in `pipesplit plan --json`. The fastest that fits is first; printing gives the table."""
+    """Dicts, as in `pipesplit plan --json`. The fastest that fits is first. It prints as a table."""
 
     def __init__(self, context: Context, handle: ctypes.c_void_p) -> None:
         self._context, self._handle = context, handle
@@ -48,7 +48,7 @@ def plan(
     fix: Mapping[str, object] | None = None,
     top: int | None = None,
 ) -> Layouts:
-    """Searches the layouts of a config.json, or of the folder that holds one. `fix` pins some of their keys."""
+    """Searches the layouts of a config.json, or of its folder. `fix` pins some of their keys."""
     if gpus == 0:  # which to the library means the default
         raise ValueError("gpus is 0, but must be 1 or more")
     context = Context()

@@ -19,7 +19,7 @@ extern const command opt_command;
 extern const command reshard_command;
 
 static const command *const commands[] = {
-    &plan_command, &split_command,  &schedule_command, &verify_command, &run_command,     &show_command,
+    &plan_command,   &split_command,   &schedule_command, &verify_command, &run_command,     &show_command,
     &export_command, &profile_command, &hardware_command, &opt_command,    &reshard_command, NULL,
 };
 
