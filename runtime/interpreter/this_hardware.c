@@ -1,6 +1,7 @@
 /* The host's processor as `hardware`, with a rank's share of its cores in the place of a GPU. A small model's
  * kernels are timed, and each rate is moved until the ops that it governs are predicted to take that long. */
 #include <math.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "ir/dialect.h"
@@ -84,17 +85,23 @@ static void fit_rates(arena *a, hardware *h, const measurements *seen, const ps_
   set_rates(h, rates);
 }
 
-/* The quickest of some all-reduces. */
+static int by_value(const void *left, const void *right) {
+  const double *x = left, *y = right;
+  return (*x > *y) - (*x < *y);
+}
+
+/* The median of some all-reduces. */
 static double time_all_reduce(const launched_rank *self, float *data, int64_t count) {
-  enum { ROUNDS = 9 };
-  double least = INFINITY;
+  enum { ROUNDS = 21 };
+  double times[ROUNDS];
   for (int i = 0; i < ROUNDS; i++) {
     double start = monotonic_seconds();
     fail_unless_ok(self->arena->context,
                    ps_group_all_reduce(self->world, data, data, count, PS_F32, PS_SUM, NULL));
-    least = fmin(least, 1e6 * (monotonic_seconds() - start));
+    times[i] = 1e6 * (monotonic_seconds() - start);
   }
-  return least;
+  qsort(times, ROUNDS, sizeof *times, by_value);
+  return times[ROUNDS / 2];
 }
 
 /* Between two ranks, an all-reduce is two transfers of half its bytes. */
