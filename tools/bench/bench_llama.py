@@ -125,6 +125,21 @@ def print_masks(folder: Path, plain: list[Any]) -> None:
         print_row(length, spread(without, 2), spread(masked, 2), *(f"{cost:+.1%}" for cost in costs))
 
 
+def print_training(folder: Path) -> None:
+    text = folder / "text"
+    text.write_bytes(b"".join(path.read_bytes() for path in sorted((ROOT / "docs").glob("*.md"))))
+    print_header(
+        "`examples/gpt.pir` on this manual's text", "mean loss of steps 1 to 10", "of steps 291 to 300"
+    )
+    for precision in ("f32", "bf16"):
+        flags = ["--tokens", text, "--micro-batches", 4, "--steps", 300, "--precision", precision, "--json"]
+        (steps,), _, _ = watch([[PROGRAM, "run", ROOT / "examples" / "gpt.pir", *flags]], ENVIRONMENT)
+        print_row(
+            precision,
+            *(f"{statistics.mean(x['loss'] for x in part):.4f}" for part in (steps[:10], steps[-10:])),
+        )
+
+
 def main() -> None:
     need_package("transformers")
     with tempfile.TemporaryDirectory() as name:
@@ -133,6 +148,7 @@ def main() -> None:
         print_sides(command, folder)
         print_kinds(folder / "plain")
         print_masks(folder, command)
+        print_training(folder)
 
 
 if __name__ == "__main__":

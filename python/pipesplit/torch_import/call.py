@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -94,12 +94,13 @@ def torch_dtype(name: str) -> torch.dtype:
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
+_Function = TypeVar("_Function", bound=Rule)
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
+def rule(names: str) -> Callable[[_Function], _Function]:
     """Enters a function for these ATen ops. It takes the Call, then all the op's arguments in order."""
 
-    def enter(function: Rule) -> Rule:
+    def enter(function: _Function) -> _Function:
         RULES.update(dict.fromkeys(names.split(), function))
         return function
 
