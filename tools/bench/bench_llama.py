@@ -34,6 +34,7 @@ KINDS = {
     "loss": "cross_entropy|class_terms",
 }
 KINDS |= {"norms": "norm", "SwiGLU": "swiglu", "rotary": "rotary"}
+GENTLE = "lr=0.001,warmup_steps=20,decay_steps=300"
 Timing = tuple[list[float], int]  # the steps' seconds, and the peak in KiB
 
 
@@ -133,7 +134,9 @@ def print_training(folder: Path) -> None:
     )
     for precision in ("f32", "bf16"):
         flags = ["--tokens", text, "--micro-batches", 4, "--steps", 300, "--precision", precision, "--json"]
-        (steps,), _, _ = watch([[PROGRAM, "run", ROOT / "examples" / "gpt.pir", *flags]], ENVIRONMENT)
+        (steps,), _, _ = watch(
+            [[PROGRAM, "run", ROOT / "examples" / "gpt.pir", *flags, "--optimizer", GENTLE]], ENVIRONMENT
+        )
         print_row(
             precision,
             *(f"{statistics.mean(x['loss'] for x in part):.4f}" for part in (steps[:10], steps[-10:])),

@@ -3,6 +3,8 @@
 With arguments, ENGINE RANK FOLDER, it is one of the two processes that load.
 """
 
+import ctypes
+import gc
 import json
 import re
 import sys
@@ -46,6 +48,8 @@ def resident_bytes(key: str) -> int:
 def load(engine: str, rank: int, folder: Path) -> None:
     dist.init_process_group("gloo", store=dist.FileStore(str(folder / engine), 2), rank=rank, world_size=2)
     trainer_of(llama(1), engine, 2).evaluate(BATCH)  # so that torch has loaded its own code
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes("VmRSS")
     with torch.device("meta"):
