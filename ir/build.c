@@ -104,7 +104,7 @@ static void widen_mixed_types(module *m, shape_call *call, int result_count, con
 }
 
 static const type *settle_type(module *m, const shape_call *call, const type *const *stated, int i) {
-  const type *given = call->given ? call->given[i] : NULL;
+  const type *given = stated && call->given ? call->given[i] : NULL;
   bool inferred = !(op_info_of(call->op->kind)->traits & TRAIT_TYPED);
   const type *t = inferred || !given ? &call->results[i] : given;
   if (type_bytes(t) < 0)

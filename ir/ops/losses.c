@@ -177,8 +177,9 @@ typedef struct head {
 
 static head open_head(decomposition *d) {
   int64_t dims[] = {type_count(value_type(d->m, d->args[2])), width_of(value_type(d->m, d->args[0]))};
-  head h = {d, spell_reshape(d, d->args[0], dims, 2), NO_VALUE, dims[0],
-            count_head_chunks(dims[0], value_type(d->m, d->args[1])->dims[0])};
+  head h = {.d = d, .rows = dims[0]};
+  h.chunks = count_head_chunks(h.rows, value_type(d->m, d->args[1])->dims[0]);
+  h.x = spell_reshape(d, d->args[0], dims, 2);
   h.labels = spell_reshape(d, d->args[2], dims, 1);
   return h;
 }

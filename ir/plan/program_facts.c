@@ -32,7 +32,7 @@ message_fact *list_program_messages(arena *a, const ps_plan *plan, const sub_pro
   const module *m = program->body;
   message_fact *facts = NULL;
   name_map ways = {.arena = a};
-  int *so_far = NULL;
+  int *so_far = arena_ints(a, (size_t)m->op_count, 0);
   *count = 0;
   for (const op *o = m->ops; o < m->ops + m->op_count; o++) {
     bool sends = o->traits & TRAIT_SENDS;
@@ -44,7 +44,6 @@ message_fact *list_program_messages(arena *a, const ps_plan *plan, const sub_pro
     if (!name) { /* both ends can count */
       int known = (int)ways.count,
           way = name_map_add(&ways, arena_format(a, "%d %d %d", sends, address.ring, address.peer), known);
-      if (way == known) so_far = arena_grow(a, so_far, (size_t)known, sizeof *so_far), so_far[way] = 0;
       name = address.ring < 0 ? arena_format(a, "message%d", so_far[way]++)
                               : arena_format(a, "ring%d.%d", address.ring, so_far[way]++);
     }

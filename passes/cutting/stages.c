@@ -7,9 +7,11 @@
 #include "passes/cutting/phases.h"
 #include "passes/planner/partition.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `v` */
 #define FOR_EACH_ARGUMENT(v, m, o)                                            \
   for (const int *v = op_args(m, o); v < op_args(m, o) + (o)->arg_count; v++) \
     if (*(v) != NO_VALUE)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool is_source(const module *m, const op *o) { return is_made_at_use(m, o) || is_stored(m, o); }
 

@@ -25,7 +25,8 @@ static int64_t count_examples(arena *a, const single_pass *p, const feed *feeds,
   int64_t examples = p->per_batch;
   for (const feed *f = feeds; f < feeds + count; f++) {
     if (!p->moves[f - feeds]) continue;
-    int64_t units = units_taken(f) > p->per_batch ? units_taken(f) / p->per_batch : 1;
+    int64_t units = units_taken(f) / p->per_batch;
+    if (units < 1) units = 1;
     if (!first) examples = units_held(first = f) / units;
     if (units_held(f) != examples * units)
       fail(a->context, PS_ERROR_INPUT,

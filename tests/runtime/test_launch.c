@@ -141,7 +141,7 @@ static void a_gradient_of_another_type_is_refused(void **state) {
 static void bad_options_are_refused(void **state) {
   (void)state;
   expect_launch((ps_launch_options){.transport = "gloo"}, wait_for_ever, NULL, PS_ERROR_USAGE,
-                "threads, mpi, nccl");
+                "threads, sockets, mpi, nccl");
   expect_launch((ps_launch_options){.timeout = NAN}, wait_for_ever, NULL, PS_ERROR_USAGE, "timeout");
   expect_launch((ps_launch_options){.ranks = 5000}, wait_for_ever, NULL, PS_ERROR_USAGE, "too many");
   expect_launch((ps_launch_options){0}, NULL, NULL, PS_ERROR_USAGE, "body");
