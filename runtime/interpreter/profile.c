@@ -7,7 +7,9 @@
 #include <string.h>
 
 #include "ir/base/memory_map.h"
+#include "ir/mesh_ops.h"
 #include "passes/costs/profile_file.h"
+#include "passes/timing/pipeline.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/launch/launch.h"
 #include "runtime/system/host_resources.h"
@@ -21,7 +23,8 @@ typedef struct profiler {
   const ps_plan *plan;
   const device_table *table;
   ps_profile_options options;
-  op_costs *times; /* for each op of the source program */
+  int copies;      /* of each rank, side by side, as on a mesh */
+  op_costs *times; /* for each of those, and each op of the source program */
   link_costs link;
   char device_kind[256];
   int first_rank;       /* of those being measured */
@@ -98,7 +101,7 @@ static void time_job(const rank_profile *p, job j, int program, int step) {
 }
 
 /* The first step, which touches all memory for the first time, is left out. */
-static void add_means(profiler *all, const rank_profile *p, int steps) {
+static void add_means(profiler *all, const rank_profile *p, int copy, int steps) {
   for (int i = 0; i < p->rank->program_count; i++) {
     const sub_program *program = &p->rank->programs[i];
     for (int k = 0; k < program->body->op_count; k++) {
@@ -106,7 +109,7 @@ static void add_means(profiler *all, const rank_profile *p, int steps) {
       const op *o = &program->body->ops[k];
       double mean = 0;
       for (int step = 1; step < steps; step++) mean += p->samples[i][k][step] / (steps - 1);
-      op_costs *costs = &all->times[o->origin];
+      op_costs *costs = &all->times[copy * all->plan->source_module->op_count + o->origin];
       double *part = program->type == JOB_OPT       ? &costs->opt
                      : program->type == JOB_FORWARD ? &costs->forward
                      : op_accumulates(o)            ? &costs->backward_w
@@ -130,7 +133,7 @@ static link_costs time_link(const rank_profile *p, char *buffer) {
 static void profile_rank(const launched_rank *self, void *user) {
   profiler *all = user;
   arena *a = self->arena;
-  const rank_plan *rank = &all->plan->ranks[all->first_rank + self->rank];
+  const rank_plan *rank = &all->plan->ranks[all->first_rank + self->rank / all->copies];
   rank_profile p = {.arena = arena_new(a), .rank = rank};
   p.device = all->table->open(p.arena, 0, all->options.threads ? all->options.threads : 1);
   prepare_kernels(&p);
@@ -148,7 +151,7 @@ static void profile_rank(const launched_rank *self, void *user) {
       time_job(&p, rank->jobs.items[i], plan_program_index(all->plan, rank->jobs.items[i]), steps);
   link_costs link = time_link(&p, p.memory + rank->peak_bytes);
   pthread_mutex_lock(&all->lock);
-  add_means(all, &p, steps);
+  add_means(all, &p, self->rank % all->copies, steps);
   all->link = link;
   snprintf(all->device_kind, sizeof all->device_kind, "%s", p.device->kind);
   pthread_mutex_unlock(&all->lock);
@@ -192,31 +195,42 @@ static ps_plan *compile_for_profile(arena *a, const module *m, const ps_layout *
   }
 }
 
-measurements measure_ops(arena *a, const module *m, const ps_layout *layout,
-                         const ps_profile_options *options) {
-  profiler all = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static const op_costs *slowest_copy(const profiler *all) {
+  int ops = all->plan->source_module->op_count, slowest = 0;
+  double longest = 0;
+  for (int copy = 0; copy < all->copies; copy++) {
+    op_costs sum = {0};
+    for (int i = 0; i < ops; i++) add_op_costs(&sum, all->times[copy * ops + i]);
+    double time = sum.forward + sum.backward_b + sum.backward_w;
+    if (time > longest) longest = time, slowest = copy;
+  }
+  return all->times + (ptrdiff_t)slowest * ops;
+}
+
+measurements measure_plan(arena *a, const ps_plan *plan, const ps_profile_options *options) {
+  profiler all = {.plan = plan, .lock = PTHREAD_MUTEX_INITIALIZER};
   read_options(a->context, &all.options, sizeof all.options, options);
   all.table = device_table_named(a, all.options.device ? all.options.device : "cpu");
-  all.plan = compile_for_profile(a, m, layout);
-  if (all.plan->kind != PLAN_OF_PROGRAM)
-    fail_at(a->context, (location){.source = m->source},
-            "only a whole program can be profiled, and this is one rank's");
-  m = all.plan->source_module;
-  all.times = arena_alloc(a, (size_t)m->op_count, sizeof *all.times);
-  interpreter_check(a, all.plan, all.table);
-  for (int most = ranks_at_once(&all); all.first_rank < all.plan->rank_count; all.first_rank += most) {
-    int left = all.plan->rank_count - all.first_rank;
-    launch(a,
-           &(launch_request){.options.ranks = left < most ? left : most, .body = profile_rank, .user = &all});
+  interpreter_check(a, plan, all.table);
+  int most = ranks_at_once(&all);
+  all.copies = min_int(layout_grid_size(&plan->layout), most);
+  all.times = arena_alloc(a, (size_t)all.copies * (size_t)plan->source_module->op_count, sizeof *all.times);
+  for (most /= all.copies; all.first_rank < plan->rank_count; all.first_rank += most) {
+    int threads = all.copies * min_int(most, plan->rank_count - all.first_rank);
+    launch(a, &(launch_request){.options.ranks = threads, .body = profile_rank, .user = &all});
   }
-  return (measurements){m, all.times, all.link, arena_format(a, "%s", all.device_kind)};
+  return (measurements){slowest_copy(&all), all.link, arena_format(a, "%s", all.device_kind)};
 }
 
 static void profile(arena *a, const module *m, const ps_layout *layout, const ps_profile_options *options,
                     const ps_output *output) {
   writer *out = writer_open(a, output);
-  measurements seen = measure_ops(a, m, layout, options);
-  write_profile(out, seen.program, seen.times, seen.link, seen.device_kind);
+  const ps_plan *plan = compile_for_profile(a, m, layout);
+  if (plan->kind != PLAN_OF_PROGRAM)
+    fail_at(a->context, (location){.source = m->source},
+            "only a whole program can be profiled, and this is one rank's");
+  measurements seen = measure_plan(a, plan, options);
+  write_profile(out, plan->source_module, seen.times, seen.link, seen.device_kind);
   writer_close(out);
 }
 

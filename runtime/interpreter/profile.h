@@ -6,14 +6,13 @@
 #include "pipesplit/profile.h"
 
 typedef struct measurements {
-  const module *program; /* with the layout's sizes */
-  const op_costs *times; /* for each of its ops */
+  const op_costs *times; /* for each op of the source program */
   link_costs link;
   const char *device_kind;
 } measurements;
 
-/* As ps_module_profile. The result lives in `a`. */
-measurements measure_ops(arena *a, const module *m, const ps_layout *layout,
-                         const ps_profile_options *options);
+/* Runs the ranks of a whole program's plan without their messages. On a mesh the slowest process sets the
+ * pace, so its times count. The result lives in `a`. */
+measurements measure_plan(arena *a, const ps_plan *plan, const ps_profile_options *options);
 
 #endif

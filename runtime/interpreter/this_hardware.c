@@ -6,6 +6,7 @@
 
 #include "ir/dialect.h"
 #include "ir/mesh_ops.h"
+#include "passes/autodiff/gradient_flow.h"
 #include "passes/costs/hardware_ops.h"
 #include "passes/costs/op_loads.h"
 #include "passes/driver/compile.h"
@@ -36,25 +37,37 @@ static bool is_small(const module *m) {
   return flops > 0 && flops <= MOST_PROBE_FLOPS && bytes <= MOST_PROBE_BYTES;
 }
 
-/* A program's own ops tell most about it, where it is small enough to run. */
-static const module *choose_probe(arena *a, const module *like, ps_layout *layout) {
-  if (like && module_is_native(like)) like = fit_program(a, like, layout);
-  if (like && module_is_native(like) && is_small(like)) return like;
-  module *usual;
-  fail_unless_ok(a->context,
-                 ps_module_parse(a->context, "config.json", USUAL_PROBE, sizeof USUAL_PROBE - 1, &usual));
-  arena_adopt(a, usual->store);
-  *layout = (ps_layout){.size = sizeof *layout,
-                        .pp = layout->pp,
-                        .micro_batches = layout->micro_batches,
-                        .precision = layout->precision};
-  *layout = layout_read(a, layout);
-  return usual;
+/* A program's own ops tell most about it, where it is small enough to run. Under 1F1B, each is in one job. */
+static const ps_plan *compile_probe(arena *a, const module *like, const ps_layout *asked) {
+  ps_layout layout = *asked;
+  layout.schedule = layout.costs = layout.hardware = layout.cut_forward = layout.cut_backward = NULL;
+  layout.network = 0;
+  layout.memory_limit = layout.chunks = layout.recompute = 0;
+  const module *sized = like && module_is_native(like) ? fit_program(a, like, &layout) : NULL;
+  if (!sized || !find_minimize(sized) || !is_small(sized)) {
+    module *usual;
+    fail_unless_ok(a->context,
+                   ps_module_parse(a->context, "config.json", USUAL_PROBE, sizeof USUAL_PROBE - 1, &usual));
+    arena_adopt(a, usual->store);
+    like = usual;
+    layout = (ps_layout){
+        .size = sizeof layout, .dp = asked->pp * layout_grid_size(asked), .precision = asked->precision};
+  }
+  layout.pp = min_int(layout.pp, MOST_PROBE_RANKS);
+  layout.micro_batches = min_int(asked->micro_batches, MOST_PROBE_BATCHES);
+  trap *call = a->context->trap;
+  quietness was_quiet = call->quiet;
+  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
+  ps_plan *plan;
+  fail_unless_ok(a->context, ps_plan_compile(like, &layout, &plan));
+  call->quiet = was_quiet;
+  arena_adopt(a, plan->arena);
+  return plan;
 }
 
 static void add_time(double sums[PACE_COUNT], op_pace pace, op_costs time, int micro_batches) {
   sums[pace] += time.forward + time.backward_b + time.backward_w;
-  sums[PACE_MEMORY] += time.opt / micro_batches;
+  sums[PACE_MEMORY] += (time.opt - time.gather) / micro_batches;
 }
 
 static void set_rates(hardware *h, const double rates[PACE_COUNT]) {
@@ -65,17 +78,17 @@ static void set_rates(hardware *h, const double rates[PACE_COUNT]) {
 }
 
 /* Small products go by the memory's rate too, so the last rounds move all rates together, to meet the sum. */
-static void fit_rates(arena *a, hardware *h, const measurements *seen, const ps_layout *probe,
-                      int micro_batches) {
-  const module *source = seen->program, *m = prepare_program(a, source, probe);
+static void fit_rates(arena *a, hardware *h, const ps_plan *probe, const op_costs *seen, int micro_batches) {
+  const module *source = probe->source_module, *m = prepare_program(a, source, &probe->layout);
   double wanted[PACE_COUNT] = {0}, rates[PACE_COUNT] = {0.05, 0.05, 10};
   for (int i = 0; i < source->op_count; i++)
-    add_time(wanted, pace_of(source, &source->ops[i]), seen->times[i], micro_batches);
+    add_time(wanted, pace_of(source, &source->ops[i]), seen[i], micro_batches);
   for (int round = 0; round < FITTING_ROUNDS; round++) {
     set_rates(h, rates);
-    const op_costs *times = find_loads_on(a, m, NULL, probe, h).times;
+    const op_costs *times = find_loads_on(a, m, NULL, &probe->layout, h).times;
     double got[PACE_COUNT] = {0}, all_got = 0, all_wanted = 0;
-    for (int i = 0; i < m->op_count; i++) add_time(got, pace_of(m, &m->ops[i]), times[i], micro_batches);
+    for (int i = 0; i < m->op_count; i++)
+      if (m->ops[i].kind != OP_REDISTRIBUTE) add_time(got, pace_of(m, &m->ops[i]), times[i], micro_batches);
     for (int pace = 0; pace < PACE_COUNT; pace++) all_got += got[pace], all_wanted += wanted[pace];
     for (int pace = 0; pace < PACE_COUNT; pace++) {
       bool alone = round < FITTING_ROUNDS / 2 && got[pace] > 0 && wanted[pace] > 0;
@@ -90,47 +103,47 @@ static int by_value(const void *left, const void *right) {
   return (*x > *y) - (*x < *y);
 }
 
-/* The median of some all-reduces. */
+/* The median of some all-reduces. The ranks take turns to come late, as in a run, so that the other is
+ * asleep. */
 static double time_all_reduce(const launched_rank *self, float *data, int64_t count) {
   enum { ROUNDS = 21 };
+  const double lateness = 2e-4;
   double times[ROUNDS];
   for (int i = 0; i < ROUNDS; i++) {
     double start = monotonic_seconds();
-    fail_unless_ok(self->arena->context,
-                   ps_group_all_reduce(self->world, data, data, count, PS_F32, PS_SUM, NULL));
-    times[i] = 1e6 * (monotonic_seconds() - start);
+    for (int late = 0; late < 2; late++) {
+      for (double until = monotonic_seconds() + lateness; self->rank == late && monotonic_seconds() < until;)
+        continue;
+      fail_unless_ok(self->arena->context,
+                     ps_group_all_reduce(self->world, data, data, count, PS_F32, PS_SUM, NULL));
+    }
+    times[i] = 1e6 * fmax(0, (monotonic_seconds() - start) / 2 - lateness);
   }
   qsort(times, ROUNDS, sizeof *times, by_value);
   return times[ROUNDS / 2];
 }
 
-/* Between two ranks, an all-reduce is two transfers of half its bytes. */
+/* Between two ranks, a large all-reduce is two rounds, with half its bytes in each. A small one is one. */
 static void measure_link(const launched_rank *self, void *user) {
   enum { COUNT = 1 << 19 };
   float *data = arena_alloc(self->arena, COUNT, sizeof *data);
   double small = time_all_reduce(self, data, 1), large = time_all_reduce(self, data, COUNT);
   hardware *h = user;
   if (self->rank) return;
-  h->network_microseconds = h->link_microseconds = small / 2;
-  h->link_gb_per_second = COUNT * sizeof *data / fmax(1, large - small) / 1e3;
+  h->network_microseconds = h->link_microseconds = small;
+  h->link_gb_per_second = COUNT * sizeof *data / fmax(large - 2 * small, 1 + large / 2) / 1e3;
   h->network_gbit_per_second = 8 * h->link_gb_per_second;
 }
 
 static const char *measure(arena *a, const module *like, const ps_layout *given) {
-  ps_layout asked = layout_read_with_file(a, given), probe = asked;
+  ps_layout asked = layout_read_with_file(a, given);
   int ranks = asked.pp * layout_grid_size(&asked), cores = share_of_cores(1);
   if (ranks > cores)
     notify(a->context, PS_WARNING, (location){0},
            "%d ranks would share this machine's %d cores, so their times are only rough", ranks, cores);
-  probe.pp = min_int(min_int(ranks, cores), MOST_PROBE_RANKS);
-  probe.micro_batches = min_int(asked.micro_batches, MOST_PROBE_BATCHES);
-  probe.dp = probe.tp = probe.ep = 1;
-  probe.sequence_parallel = probe.selective_recompute = false;
-  probe.costs = probe.hardware = NULL;
-  probe.network = 0;
-  const module *m = choose_probe(a, like, &probe);
+  const ps_plan *probe = compile_probe(a, like, &asked);
   ps_profile_options options = {.size = sizeof options, .threads = share_of_cores(ranks)};
-  measurements seen = measure_ops(a, m, &probe, &options);
+  const op_costs *times = measure_plan(a, probe, &options).times;
   hardware h = {.name = "this machine",
                 .multiprocessors = 1,
                 .memory_gib = (double)host_memory() / ranks / 0x1p30,
@@ -138,10 +151,10 @@ static const char *measure(arena *a, const module *like, const ps_layout *given)
                 .memory_efficiency = 1,
                 .link_efficiency = 1,
                 .network_efficiency = 1};
-  fit_rates(a, &h, &seen, &probe, asked.micro_batches);
+  launch(a, &(launch_request){.options.ranks = 2, .body = measure_link, .user = &h});
+  fit_rates(a, &h, probe, times, asked.micro_batches);
   h.peak_tflops *= fmin(1, (double)cores / ranks);
   h.memory_gb_per_second *= fmin(1, (double)cores / ranks);
-  launch(a, &(launch_request){.options.ranks = 2, .body = measure_link, .user = &h});
   writer text = {.arena = a};
   write_hardware(&text, &h);
   return writer_text(&text);
