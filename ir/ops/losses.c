@@ -209,7 +209,7 @@ static void decompose_head_terms(decomposition *d) {
 
 /* Each chunk's logits are made again. */
 static void gradient_of_head_terms(backward_pass *b, int dy) {
-  int args[5], parts[MOST_CHUNKS];
+  int args[5] = {0}, parts[MOST_CHUNKS];
   for (int i = 0; i < b->forward.arg_count; i++) args[i] = forward_arg(b, i);
   const char *name = gradient_name(b, 0);
   decomposition d = {b->m, b->forward, args, &name, NULL, 0};

@@ -51,11 +51,12 @@ def runtime_library() -> ctypes.CDLL:
     return ctypes.CDLL(str(native_file("lib", "libpipesplit-runtime.so")))
 
 
-def checksum(data: bytes) -> str:
-    """As the attribute `checksum` of a `param` spells it."""
+def checksum(tensor: Any) -> str:
+    """Of a torch tensor's bytes, as the attribute `checksum` of a `param` spells it."""
+    dense = tensor.detach().cpu().contiguous()
     function = runtime_library().ps_checksum
     function.restype = ctypes.c_uint64
-    return f"{function(data, ctypes.c_size_t(len(data))):016x}"
+    return f"{function(ctypes.c_void_p(dense.data_ptr()), ctypes.c_size_t(dense.nbytes)):016x}"
 
 
 def version() -> str:

@@ -1,9 +1,12 @@
 """Which ranks have each of a model's tensors up to date."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import torch
 
+from ._library import Error
 from .torch_engine.tracing import Objective
 from .torch_engine.world import World
 
@@ -14,6 +17,18 @@ def give_room(x: torch.Tensor) -> None:
         x.untyped_storage().resize_(x.numel() * x.element_size())
 
 
+@dataclass
+class _Ledger:
+    pp: int
+    owners: dict[str, int] = field(default_factory=dict)
+    unread: dict[str, Callable[[torch.Tensor], None]] = field(default_factory=dict)
+    fresh: dict[str, list[int]] = field(default_factory=dict)
+
+
+# It goes with the model, which the next Trainer finds as the last one left it.
+_ledgers: weakref.WeakKeyDictionary[torch.nn.Module, _Ledger] = weakref.WeakKeyDictionary()
+
+
 class Holdings:
     """Each parameter has one owner, which updates it. Another rank that uses it is sent each new value.
 
@@ -22,12 +37,21 @@ class Holdings:
 
     def __init__(self, objective: Objective, world: World) -> None:
         self._objective, self._world = objective, world
-        self.owners: dict[str, int] = {}
+        ledger = _Ledger(world.pp)
+        ledger = _ledgers.setdefault(objective.model, ledger) if world.size > 1 else ledger
+        if ledger.pp != world.pp:
+            raise Error(
+                f"another Trainer has spread this model over {ledger.pp} stages; save it there, and "
+                "load that into a new model",
+                "usage",
+            )
+        self.owners = ledger.owners
         #: For each tensor that this process has left in a file so far, what fills it.
-        self.unread: dict[str, Callable[[torch.Tensor], None]] = {}
-        self._fresh: dict[str, list[int]] = {}  # the ranks that have it up to date, where not all do
-        for tensor in objective.tensors().values():
-            if not tensor.is_meta:
+        self.unread = ledger.unread
+        self._fresh = ledger.fresh  # the ranks that have it up to date, where not all do
+        spread = {name for names in world.gather([*self.unread, *self._fresh]) for name in names}
+        for name, tensor in objective.tensors().items():
+            if not tensor.is_meta and name not in spread:
                 world.broadcast(tensor, 0)
 
     def _make_present(self, name: str, tensor: torch.Tensor, is_overwritten: bool) -> None:
@@ -58,13 +82,30 @@ class Holdings:
 
     def synchronize(self) -> None:
         """Brings the model up to date in every process."""
-        latest = self._world.gather(self._fresh)[0]
+        latest = dict(self._world.gather(self._fresh)[0])
         for name, tensor in self._objective.tensors().items():
             self._make_present(name, tensor, name in latest and self._world.size > 1)
             if name in latest:
                 self._world.broadcast(tensor, latest[name][0])
-        self._fresh = {}
+        self._fresh.clear()
 
     def start_from(self, unread: Mapping[str, Callable[[torch.Tensor], None]]) -> None:
         """After every process has loaded the model, but for these tensors."""
-        self._fresh, self.unread = {}, dict(unread)
+        self._fresh.clear()
+        self.unread.clear()
+        self.unread.update(unread)
+
+    def keep_buffers(self) -> Callable[[], None]:
+        """Returns what puts them back as they are now."""
+        kept = [
+            (name, x, x.clone(), self._fresh.get(name, []).copy())
+            for name, x in self._objective.named_buffers()
+        ]
+
+        def put_back() -> None:
+            for name, x, was, fresh in kept:
+                x.copy_(was)
+                self._fresh.pop(name, None)
+                self._fresh |= {name: fresh} if fresh else {}
+
+        return put_back

@@ -17,7 +17,7 @@ from .native_engine.engine import NativeEngine
 from .torch_engine.engine import TorchEngine
 from .torch_engine.tracing import Objective
 from .torch_engine.world import World
-from .trainer_files import TrainerFiles
+from .trainer_files import TrainerFiles, stored_name
 
 _ENGINES: dict[str, type[TorchEngine | NativeEngine]] = {"torch": TorchEngine, "native": NativeEngine}
 
@@ -65,6 +65,7 @@ class Trainer:
         #: How many have been taken, those before a checkpoint included.
         self.steps = 0
         self._objective = Objective(model, loss, precision)
+        self._objective.adopt(optimizer)
         devices = {x.device for x in self._objective.parameters() if not x.is_meta}
         if len(devices) > 1:
             raise Error("the model's parameters must all be on one device")
@@ -72,7 +73,7 @@ class Trainer:
         self._world = World(pp, dp, place, timeout)
         self._holdings = Holdings(self._objective, self._world)
         self._engine = _ENGINES[engine](self._objective, self._world, self._holdings, micro_batches, schedule)
-        self._files = TrainerFiles(model, optimizer)
+        self._files = TrainerFiles(self._objective, optimizer)
         self._seed: int = self._world.gather(torch.initial_seed())[0]
         self._saved: tuple[Path, int] | None = None
 
@@ -97,7 +98,8 @@ class Trainer:
         return self._engine.run(batch, trains, self._dp, self._seed, self.steps)
 
     def step(self, batch: Any) -> StepResult:
-        parameters = list(self._objective.parameters())
+        self._objective.adopt(self.optimizer)
+        parameters, put_buffers_back = list(self._objective.parameters()), self._holdings.keep_buffers()
         self._objective.zero_grad()
         loss = self._run(batch, True)
         for x in (x for x in parameters if x.grad is not None):
@@ -105,6 +107,7 @@ class Trainer:
                 hook(x)
         norm = self._norm(parameters)
         if not math.isfinite(loss + norm):
+            put_buffers_back()
             raise Error(
                 f"step {self.steps + 1} has loss {loss} and gradient norm {norm}; nothing was updated",
                 "run",
@@ -134,7 +137,7 @@ class Trainer:
         return dict(self.model.state_dict())
 
     def _owned_state(self) -> dict[str, dict[str, Any]]:
-        owners = {name.removeprefix("model."): rank for name, rank in self._holdings.owners.items()}
+        owners = {stored_name(name): rank for name, rank in self._holdings.owners.items()}
         mine = self._world.ranks if not self._world.replica else []
         return {name: x for name, x in self._files.optimizer_state().items() if owners.get(name, 0) in mine}
 
@@ -145,7 +148,9 @@ class Trainer:
         state = {name: x for part in self._world.gather(self._owned_state()) for name, x in part.items()}
         refusal = None
         try:
-            if self._world.process == 0 and self._saved != (path, self.steps):
+            if self._world.process == 0 and self._saved == (path, self.steps):
+                self._files.require_unchanged(path)
+            elif self._world.process == 0:
                 if checkpoints.newest(path) and (not self._saved or self._saved[0] != path):
                     raise Error(
                         f"{folder} already holds another run's checkpoint; load it, or name another folder"
@@ -161,11 +166,12 @@ class Trainer:
         from .weight_files import readers_for  # only this needs safetensors
 
         readers = readers_for(self.model, path)
+        can_wait = {id(x) for x in self.model.parameters() if x.is_meta and self._world.size > 1}
         leave_meta(self.model, self._world.device)
         stored = self._objective.tensors()
         self._holdings.start_from({name: readers[id(x)] for name, x in stored.items() if id(x) in readers})
         for name, x in stored.items():
-            if self._world.size == 1 or not isinstance(x, torch.nn.Parameter):
+            if id(x) not in can_wait:
                 self._holdings.bring(name, x, self._world.ranks)
         self._saved = None
 

@@ -248,6 +248,12 @@ FORMULAS = {
     "writes through views": through_views,
     "indices": indexed,
     "writes at indices": written_at_indices,
+    "writes to one place": lambda h: h.scatter(-1, ranks(h)[..., :4] // 3, h[..., :4] ** 2),
+    "spelled by torch": lambda h: (
+        torch.einsum("bij,bkj->bik", h, h).sum(-1, True)
+        + F.mish(h).roll(2, -1)
+        + F.smooth_l1_loss(h, -h, reduction="none")
+    ),
     "sorting": lambda h: (
         h.sort(descending=True)[0] * (ranks(h) % 4 + (ranks(h) - 3) * 10**15 // 7 % 5)
         + F.one_hot(h.argmax(-1), 6)
@@ -295,7 +301,7 @@ def written_through_a_view(h):
 def test_all_unsupported_ops_are_listed_with_their_modules():
     parts = [
         nn.ConvTranspose1d(4, 4, 1),
-        nn.Mish(),
+        Formula(torch.lgamma),
         nn.ConvTranspose1d(4, 4, 1),
         nn.BatchNorm1d(4),
         Formula(written_through_a_view),
@@ -305,7 +311,7 @@ def test_all_unsupported_ops_are_listed_with_their_modules():
         pipesplit.from_torch(model, torch.randn(2, 4, 6))
     assert {op.split(".")[1] for op in raised.value.ops} == {
         "conv_transpose1d",
-        "mish",
+        "lgamma",
         "add_",
         "batch_norm",
         "mul_",

@@ -44,9 +44,8 @@ def train(engine, pp, dp=1, folder=None, dying=None, schedule="auto"):
     with torch.device("meta" if os.path.isdir("weights") else "cpu"):
         model = Model(engine)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
-    trainer = pipesplit.Trainer(
-        model, optimizer, pp, 4 // dp, engine, dp=dp, clip_norm=0.5, schedule=schedule, timeout=60
-    )
+    options = {"dp": dp, "clip_norm": 0.5, "schedule": schedule, "timeout": 60}
+    trainer = pipesplit.Trainer(model, optimizer, pp, 4 // dp, engine, **options)
     if os.path.isdir("weights"):
         trainer.load("weights")
     results = []
@@ -57,6 +56,9 @@ def train(engine, pp, dp=1, folder=None, dying=None, schedule="auto"):
         results += [result.loss, result.grad_norm, trainer.evaluate(batch_of(9)).loss]
         if folder and step == 1:
             trainer.save(folder)
+        if step == 2:  # a second Trainer goes on from the first
+            trainer, earlier = pipesplit.Trainer(model, optimizer, pp, 4 // dp, engine, **options), trainer
+            trainer.steps = earlier.steps
     return results, trainer.state_dict()
 
 

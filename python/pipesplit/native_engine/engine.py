@@ -13,18 +13,19 @@ import torch
 from .._library import Error, checksum
 from ..compiler import Plan, split
 from ..holdings import Holdings, give_room
+from ..settings import Recent, setting_of
 from ..torch_engine.batches import MicroBatch, micro_batches_of
-from ..torch_engine.tracing import Objective, numbers_of
+from ..torch_engine.tracing import Objective
 from ..torch_engine.world import World
 from ..torch_import import Gradients, import_gradients
-from ..torch_import.habits import attributes_of, refuse_hooks
+from ..torch_import.habits import refuse_hooks
 from .ranks import Ranks
 
 _ALIGNMENT = 64
 _GRADIENT = "@gradient"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Compiled:
     imported: Gradients
     plan: Plan
@@ -65,30 +66,22 @@ class NativeEngine:
         self.objective, self.world, self.holdings = objective, world, holdings
         self.micro_batches, self.schedule = micro_batches, schedule
         self.plan: Plan | None = None
-        self._imported: dict[Hashable, Gradients] = {}
-        self._compiled: dict[Hashable, _Compiled] = {}
+        self._imported: Recent[Gradients] = Recent()
+        self._compiled: Recent[_Compiled] = Recent()
         self._open: dict[bool, tuple[Hashable, Ranks]] = {}
         self._gradients: dict[str, torch.Tensor] = {}
-        self._store = tempfile.TemporaryDirectory(prefix="pipesplit-") if world.size > 1 else None
-        self._folder = world.gather(self._store and self._store.name)[0]
-
-    def _setting(self) -> Hashable:
-        """All that a program has folded in, beside the batch's sizes."""
-        held = attributes_of(self.objective).values()
-        constants = (x for x in held if torch.is_tensor(x) and not isinstance(x, torch.nn.Parameter))
-        return (
-            *numbers_of(self.objective).items(),
-            *((id(x), x.requires_grad, x.dtype, x.shape) for x in self.objective.parameters()),
-            *(
-                checksum(x.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes())
-                for x in constants
-            ),
+        self._store = (
+            tempfile.TemporaryDirectory(prefix="pipesplit-", ignore_cleanup_errors=True)
+            if world.size > 1
+            else None
         )
+        self._folder = world.gather(self._store and self._store.name)[0]
 
     def _import(self, example: MicroBatch, trains: bool) -> Gradients:
         model, loss, batch = self.objective.model, self.objective.loss, example.holding(example.tensors)
-        if isinstance(loss, torch.nn.Module) and any(x.requires_grad for x in loss.parameters()):
-            raise Error("the loss has parameters of its own")
+        own = {id(x) for x in model.parameters()}
+        if any(x.requires_grad and id(x) not in own for x in self.objective.parameters()):
+            raise Error("a parameter that is trained is not the model's")
         if not isinstance(batch, dict) and (loss is None or len(batch) != 2):
             raise ValueError(
                 "a batch is a dict of forward's arguments; or (inputs, target), which needs `loss`"
@@ -102,26 +95,25 @@ class NativeEngine:
         return made
 
     def _compile(self, example: MicroBatch, trains: bool, count: int, dp: int) -> _Compiled:
-        key = (example.form, trains, self._setting())
+        key = (example.form, trains, setting_of(self.objective, checksum))
         try:
             if trains:
                 refuse_hooks(self.objective)
-            if key not in self._imported:
-                self._imported[key] = self._import(example, trains)
+            imported = self._imported.get(key, lambda: self._import(example, trains))
         except Error as cause:
-            raise Error(
-                f'{cause}\nThe native engine cannot run this, but engine="torch" can.', cause.kind
-            ) from None
-        if (key, count, dp) not in self._compiled:
-            imported, fills = self._imported[key], trains and count % (self.micro_batches * dp) == 0
-            schedule = self.schedule if fills else "1f1b"
-            layout: dict[str, Any] = {"dp": dp, "precision": self.objective.precision}
-            with warnings.catch_warnings():
-                if not trains:
-                    warnings.filterwarnings("ignore", ".*no trainable parameter")
-                plan = split(imported.program, self.world.pp, count // dp, schedule, **layout)
-            self._compiled[key, count, dp] = _Compiled(imported, plan)
-        return self._compiled[key, count, dp]
+            advice = 'The native engine cannot run this, but engine="torch" can.'
+            raise Error(f"{cause}\n{advice}", cause.kind) from None
+        return self._compiled.get((key, count, dp), lambda: self._split(imported, trains, count, dp))
+
+    def _split(self, imported: Gradients, trains: bool, count: int, dp: int) -> _Compiled:
+        schedule = self.schedule if trains and count % (self.micro_batches * dp) == 0 else "1f1b"
+        layout: dict[str, Any] = {"dp": dp, "precision": self.objective.precision}
+        with warnings.catch_warnings():
+            if not trains:
+                warnings.filterwarnings("ignore", ".*no trainable parameter")
+            return _Compiled(
+                imported, split(imported.program, self.world.pp, count // dp, schedule, **layout)
+            )
 
     def _ranks_for(self, compiled: _Compiled, trains: bool, is_alone: bool, seed: int) -> Ranks:
         world = self.world
@@ -130,7 +122,7 @@ class NativeEngine:
             if name not in self._gradients or self._gradients[name].shape != lent[name].shape:
                 self._gradients[name] = torch.empty_like(lent[name], requires_grad=False)
             lent[name + _GRADIENT] = self._gradients[name]
-        key = (id(compiled), is_alone, seed, *(x.data_ptr() for x in lent.values()))
+        key = (compiled, is_alone, seed, *(x.data_ptr() for x in lent.values()))
         if trains in self._open and any(world.gather(self._open[trains][0] != key)):
             self._open.pop(trains)[1].close()
         if trains not in self._open:
@@ -160,7 +152,8 @@ class NativeEngine:
                 )
         ranks = self._ranks_for(compiled, trains, is_alone, seed)
         try:
-            loss = ranks.step(dict(zip(compiled.imported.inputs, whole.tensors, strict=True)), steps)
+            given = zip(compiled.imported.inputs, whole.tensors, strict=True)
+            loss = ranks.step({name: x for name, x in given if name}, steps)
         except Error:
             del self._open[trains]
             raise

@@ -8,9 +8,11 @@ import torch
 
 from ..compiler import Plan
 from ..holdings import Holdings
+from ..settings import Recent, setting_of
 from .batches import MicroBatch, micro_batches_of
+from .growth import growth_of, settle_gains
 from .pipeline import Pipeline, Sums, counts_of
-from .tracing import Objective, Trace, numbers_of, trace
+from .tracing import Objective, Trace, trace
 from .world import World
 
 
@@ -21,27 +23,35 @@ class TorchEngine:
         self.objective, self.world, self.holdings = objective, world, holdings
         self.micro_batches, self.schedule = micro_batches, schedule
         self.plan: Plan | None = None
-        self._traces: dict[Hashable, Trace] = {}
-        self._pipelines: dict[Hashable, Pipeline] = {}
+        self._traces: Recent[Trace] = Recent()
+        self._pipelines: Recent[Pipeline] = Recent()
+        self._growths: Recent[str] = Recent()
+
+    def _growth(self, made: Trace, batch: MicroBatch) -> str:
+        """A process that holds only a part of the model cannot run it."""
+        is_whole = not self.holdings.unread and not self.world.process
+        growth: str = self.world.gather(growth_of(self.objective, made, batch) if is_whole else "as traced")[
+            0
+        ]
+        return growth
+
+    def _trace(self, batch: MicroBatch, trains: bool, setting: Hashable) -> Trace:
+        made = trace(self.objective, batch, trains)
+        settle_gains(made, self._growths.get((str(batch.layout), setting), lambda: self._growth(made, batch)))
+        return made
 
     def _pipeline_for(self, batches: Sequence[MicroBatch], trains: bool, setting: Hashable) -> Pipeline:
         key = (batches[0].form, trains, setting)
-        if key not in self._traces:
-            self._traces[key] = trace(self.objective, batches[0], trains)
-        if (key, len(batches)) not in self._pipelines:
-            fills = len(batches) == self.micro_batches and trains
-            self._pipelines[key, len(batches)] = Pipeline(
-                self._traces[key], self.world.pp, len(batches), self.schedule if fills else "1f1b"
-            )
-        return self._pipelines[key, len(batches)]
+        made = self._traces.get(key, lambda: self._trace(batches[0], trains, setting))
+        schedule = self.schedule if len(batches) == self.micro_batches and trains else "1f1b"
+        return self._pipelines.get(
+            (key, len(batches)), lambda: Pipeline(made, self.world.pp, len(batches), schedule)
+        )
 
     def _runs(self, batch: Any, trains: bool, count: int) -> Iterator[tuple[int, Pipeline, list[MicroBatch]]]:
         """Each replica's runs of micro-batches of one size."""
-        stored = self.objective.tensors()
-        setting = (
-            *numbers_of(self.objective).items(),
-            *((x.requires_grad, x.dtype, x.shape, *(x._backward_hooks or ())) for x in stored.values()),
-        )
+        buffers = {id(x) for x in self.objective.buffers()}
+        setting = setting_of(self.objective, lambda x: None if id(x) in buffers else id(x))
         batches = micro_batches_of(batch, count, self.world.device)
         for (replica, _), run in itertools.groupby(
             batches, lambda x: (x.number // self.micro_batches, x.rows)
@@ -62,19 +72,30 @@ class TorchEngine:
         """Returns the loss. If it trains, the parameters that this process owns then have their `grad`."""
         world, stored = self.world, self.objective.tensors()
         runs = list(self._runs(batch, trains, self.micro_batches * dp))
-        own_counts = [counts_of(pipeline.trace, x, stored) for _, pipeline, batches in runs for x in batches]
-        counts = [torch.stack(each).sum() for each in zip(*own_counts, strict=True)]
-        counts = [count.where(count != 0, torch.finfo(torch.float32).tiny ** 0.5) for count in counts]
-        sums = Sums(torch.zeros(len(own_counts), dtype=torch.float64, device=world.device))
         own = [
             (pipeline, batches)
             for replica, pipeline, batches in runs
             if replica % world.replicas == world.replica
         ]
-        with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
-            for pipeline, batches in own:
-                self._refresh(pipeline, stored)
-                pipeline.run(world, stored, batches, counts, hash((seed, steps)), sums)
+        count, first = sum(len(batches) for _, _, batches in runs), runs[0][1].trace
+
+        def go_through(counts: list[torch.Tensor] | None) -> Sums:
+            shapes = (count,), (count, len(first.counts))
+            sums = Sums(*(torch.zeros(shape, dtype=torch.float64, device=world.device) for shape in shapes))
+            with torch.random.fork_rng([world.device] if world.device.type == "cuda" else []):
+                for pipeline, batches in own:
+                    self._refresh(pipeline, stored)
+                    pipeline.run(world, stored, batches, counts, hash((seed, steps)), sums)
+            return sums
+
+        if first.counts_late:  # a first pass finds them
+            put_back = self.holdings.keep_buffers()
+            counts = list(world.sum_all(go_through(None).counts).sum(0))
+            put_back()
+        else:
+            parts = [counts_of(pipeline.trace, x, stored) for _, pipeline, batches in runs for x in batches]
+            counts = [torch.stack(each).sum() for each in zip(*parts, strict=True)]
+        sums = go_through([x.where(x != 0, torch.finfo(torch.float32).tiny ** 0.5) for x in counts])
         if trains:
             self.plan = runs[0][1].plan
             self._collect(

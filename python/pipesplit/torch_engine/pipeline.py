@@ -30,6 +30,7 @@ class Sums:
     """What a step's micro-batches add to."""
 
     losses: torch.Tensor  # one for each
+    counts: torch.Tensor  # a row for each, from a pass that was given none
     #: By parameter and the number of the part, with the rank that has it.
     gradients: dict[tuple[str, int, int], torch.Tensor] = field(default_factory=dict)
 
@@ -112,7 +113,7 @@ class Pipeline:
         world: World,
         stored: Mapping[str, torch.Tensor],
         batches: Sequence[MicroBatch],
-        counts: Sequence[torch.Tensor],
+        counts: Sequence[torch.Tensor] | None,
         seed: int,
         sums: Sums,
     ) -> None:
@@ -135,7 +136,7 @@ class _Rank:
     wires: Any
     stored: Mapping[str, torch.Tensor]
     batches: Sequence[MicroBatch]
-    counts: Sequence[torch.Tensor]
+    counts: Sequence[torch.Tensor] | None
     seed: int
     sums: Sums
 
@@ -198,7 +199,10 @@ class _Rank:
     def _compute(self, node: Node, batch: MicroBatch, args: Any, kwargs: Any) -> Any:
         trace = self.pipeline.trace
         target: Any = node.target
-        if node in trace.counts:
+        if node in trace.counts and self.counts is None:
+            own = args[0].double() * (1 if node.args[1] == "sum" else batch.share)
+            self.sums.counts[batch.number, trace.counts.index(node)] = own
+        elif node in trace.counts and self.counts is not None:
             whole = self.counts[trace.counts.index(node)] * (batch.share if node.args[1] == "sum" else 1)
             return whole.to(args[0].dtype if args[0].is_floating_point() else torch.float32)
         if target is MARK:

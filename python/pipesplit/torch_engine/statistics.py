@@ -10,13 +10,14 @@ Tracing marks each number that a sum or mean gives. The graph then shows which m
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 _library = torch.library.Library("pipesplit", "FRAGMENT")
@@ -35,12 +36,23 @@ _SUMS = (
 )
 _MEANS = (torch.mean, torch.Tensor.mean)
 _LABELLED = (functional.cross_entropy, functional.nll_loss)
+_GUARDS = (aten.add.Tensor, aten.clamp.default, aten.clamp_min.default, aten.maximum.default)
 _DIVISIONS = (aten.div.Tensor, aten.true_divide.Tensor)
 
 
 class Marking(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+    """`traced` has, by its id, what stands for each of the model's tensors, which a closure may hold too."""
+
+    def __init__(self, traced: Mapping[int, torch.Tensor]) -> None:
+        super().__init__()
+        self._traced = traced
+
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: self._traced.get(id(x), x), (args, kwargs or {}))
+        if func is functional.embedding:
+            kwargs["sparse"] = False
+        if len(args) == 1 and not kwargs and (kept := _kept_by_mean(func, args[0])) is not None:
+            return _total(args[0].where(kept, 0).sum(), args[0]) / MARK(kept.sum(), "sum")
         if func in _LABELLED:
             given = inspect.signature(func).bind(*args, **kwargs).arguments
             if given.get("reduction", "mean") == "mean" and not given["target"].is_floating_point():
@@ -53,10 +65,21 @@ class Marking(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
         return MARK(result, "mean") if func in _MEANS and not result.requires_grad else result
 
 
+def _kept_by_mean(func: Any, x: Any) -> torch.Tensor | None:
+    """For a mean over as many elements as the data decides."""
+    if func in (torch.nanmean, torch.Tensor.nanmean):
+        return ~x.isnan()
+    if func in _MEANS and not isinstance(x.numel(), int):
+        return torch.ones_like(x, dtype=torch.bool)
+    return None
+
+
 def _total(result: torch.Tensor, summed: torch.Tensor) -> torch.Tensor:
     if not result.requires_grad:
         return MARK(result, "sum")  # type: ignore[no-any-return, unused-ignore]
-    return result * MARK(result.detach().new_ones(()), f"gain {summed.numel()}")  # type: ignore[no-any-return, unused-ignore]
+    return result * MARK(
+        result.detach().new_ones(()), f"gain {math.prod(n for n in summed.shape if isinstance(n, int))}"
+    )  # type: ignore[no-any-return, unused-ignore]
 
 
 def _count_of_labels(given: dict[str, Any]) -> torch.Tensor:
@@ -85,6 +108,12 @@ def _is_number(node: Node) -> bool:
     return torch.is_tensor(example := node.meta.get("val")) and not example.dim()
 
 
+def _is_fixed(x: Any) -> bool:
+    if isinstance(x, Node):
+        return not any(node.op == "placeholder" for node in ancestors_of([x]))
+    return isinstance(x, int | float)
+
+
 def _numbers_from(mark: Node) -> list[Node]:
     found = [mark]
     for node in found:
@@ -111,11 +140,34 @@ def find_counts(graph: Graph, is_known_early: Callable[[Node], bool]) -> list[No
     ]
 
 
+def find_late_counts(graph: Graph, inputs: Sequence[Node]) -> list[Node]:
+    """The marks that divide, and count elements of the batch, whatever tells them which."""
+    return [
+        mark
+        for mark in marks_in(graph, "sum")
+        if not mark.meta["val"].is_floating_point()
+        and any(_divides(node, user) for node in _numbers_from(mark) for user in node.users)
+        and ancestors_of([mark]).intersection(inputs)
+        and not any(node.target is MARK for node in ancestors_of(mark.all_input_nodes))
+    ]
+
+
+def divides_by_counts_of_columns(loss: Node, inputs: Sequence[Node]) -> bool:
+    """Such a count is a micro-batch's own, as in a loss that balances experts."""
+    for node in ancestors_of([loss]):
+        divisor: Any = node.args[1] if node.target in _DIVISIONS else None
+        while isinstance(divisor, Node) and divisor.target in (*_GUARDS, aten._to_copy.default):
+            divisor = divisor.args[0]
+        sums_rows = getattr(divisor, "target", None) is aten.sum.dim_IntList and 0 in (divisor.args[1] or [0])
+        if sums_rows and ancestors_of([divisor]).intersection(inputs):
+            return True
+    return False
+
+
 def find_guards(counts: Sequence[Node]) -> list[Node]:
     """What keeps a count from 0, as `+ 1e-8` or `.clamp(min=1)`. Its number must shrink with the count."""
-    guards = (aten.add.Tensor, aten.clamp.default, aten.clamp_min.default)
     near = [node for count in counts if count.args[1] == "sum" for node in _numbers_from(count)]
-    return [node for node in near if node.target in guards and isinstance(node.args[1], int | float)]
+    return [node for node in near if node.target in _GUARDS and _is_fixed(node.args[1])]
 
 
 def _degrees(graph: Graph, counts: Sequence[Node]) -> dict[Node, int]:

@@ -16,7 +16,17 @@ from torch.utils import checkpoint
 
 from .._library import Error
 from .batches import MicroBatch
-from .statistics import MARK, Marking, ancestors_of, aten, find_counts, find_guards, marks_in, weigh_sums
+from .statistics import (
+    MARK,
+    Marking,
+    ancestors_of,
+    aten,
+    find_counts,
+    find_guards,
+    find_late_counts,
+    marks_in,
+    weigh_sums,
+)
 
 
 class Objective(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -25,6 +35,14 @@ class Objective(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, model: torch.nn.Module, loss: Callable[..., Any] | None, precision: str) -> None:
         super().__init__()
         self.model, self.loss, self.precision = model, loss, precision
+        self.others = torch.nn.Module()
+
+    def adopt(self, optimizer: torch.optim.Optimizer) -> None:
+        """Its parameters that neither module has, such as a temperature that a loss function closes over."""
+        known = {id(x) for x in self.parameters()}
+        given = (x for group in optimizer.param_groups for x in group["params"] if id(x) not in known)
+        for x in given:
+            self.others._parameters[str(len(self.others._parameters))] = x
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """A tied one has its first name."""
@@ -64,6 +82,7 @@ class Trace:
     gradients: dict[str, list[Node]]
     writes: dict[Node, Node]  # for each buffer that forward changes, its new value
     counts: list[Node] = field(default_factory=list)
+    counts_late: bool = False  # some are known only after the forward pass
     guards: list[Node] = field(default_factory=list)
     gains: list[Node] = field(default_factory=list)
 
@@ -127,8 +146,9 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
         for name, x in trained.items():
             for hook in (real[name]._backward_hooks or {}).values():
                 x.register_hook(hook)
-        with Marking():
+        with Marking({id(real[name]): x for name, x in given.items()}):
             loss = torch.func.functional_call(objective, given, (batch.holding(inputs), device.type))
+        loss = loss * MARK(loss.detach().new_ones(()), "whole")
         marked = MARK(loss.detach(), "loss")
         gradients: Any = [None] * len(trained)
         if trains and loss.requires_grad:
@@ -187,6 +207,9 @@ def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
 
     reaching = ancestors_of([loss])
     made.counts = [node for node in find_counts(module.graph, is_known_early) if node in reaching]
+    late = [node for node in find_late_counts(module.graph, made.inputs) if node in reaching]
+    made.counts_late = any(node not in made.counts for node in late)
+    made.counts = list(dict.fromkeys(made.counts + late))
     made.guards = find_guards(made.counts)
     return made
 

@@ -1,10 +1,11 @@
 """The processes of a training, and messages between its ranks."""
 
 import collections
+import contextlib
 import datetime
 import os
 import queue
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -41,6 +42,15 @@ class World:
         )
         self._across = lines[self.ranks[0]] if lines else None
 
+    @contextlib.contextmanager
+    def _naming(self, job: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as cause:
+            raise Error(
+                f"rank {self.process} failed in {job}; has one died or stopped? {cause}", "run"
+            ) from cause
+
     def move(self, tensor: torch.Tensor, source: int, destination: int) -> None:
         """Between two ranks of this replica, which both call it."""
         if self.size > 1 and source != destination and self.ranks[0] in (source, destination):
@@ -57,7 +67,8 @@ class World:
 
     def sum_all(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.size > 1:
-            dist.all_reduce(tensor)
+            with self._naming("adding up the step's results"):
+                dist.all_reduce(tensor)
         return tensor
 
     def broadcast(self, tensor: torch.Tensor, rank: int) -> None:
@@ -71,7 +82,8 @@ class World:
         """Each process's object."""
         gathered = [own] * self.size
         if self.size > 1:
-            dist.all_gather_object(gathered, own)
+            with self._naming("waiting for the other ranks, between jobs"):
+                dist.all_gather_object(gathered, own)
         return gathered
 
     def wires(self) -> "ThreadWires | ProcessWires":

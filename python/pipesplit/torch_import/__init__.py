@@ -42,6 +42,10 @@ def _type_of(name: str, tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
         ) from None
 
 
+def _memory_of(x: Any) -> object:
+    return (x.data_ptr(), x.shape, x.stride(), x.requires_grad) if torch.is_tensor(x) else None
+
+
 class _Import:
     def __init__(
         self, wrapper: Wrapper, attrs: Mapping[int, Mapping[str, Any]], has_values: bool = True
@@ -65,14 +69,18 @@ class _Import:
         self.wrapper.watch.refuse_what_was_lost(self.wrapper.trains)
         inputs, held = iter(self.inputs), {**exported.state_dict, **exported.constants}
         parameters = dict(self.wrapper.named_parameters(remove_duplicate=False))
+        by_memory = {
+            _memory_of(p): self.parameters[id(p)] for p in self.wrapper.model.parameters() if p.data_ptr()
+        }
         placeholders: list[Any] = []
         for spec in exported.graph_signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:
                 placeholders.append(next(inputs))
             elif spec.kind == InputKind.PARAMETER and id(parameters[str(spec.target)]) in self.parameters:
                 placeholders.append(self.parameters[id(parameters[str(spec.target)])])
-            else:
-                placeholders.append(held[str(spec.target)])
+            else:  # a closure may hold a parameter too
+                constant = held[str(spec.target)]
+                placeholders.append(by_memory.get(_memory_of(constant), constant))
         lowering = Lowering(self.graph, self.constants)
         with torch.no_grad():
             results = lowering.run(exported.graph_module, placeholders)
@@ -163,7 +171,7 @@ class Gradients:
     """A program that leaves each trained parameter's gradient, and updates nothing."""
 
     program: Program
-    inputs: list[str]
+    inputs: list[str | None]  # None for one that it has no use for
     tensors: dict[str, torch.Tensor]  # the model's own parameters, and the folded constants
 
 
@@ -176,8 +184,9 @@ def import_gradients(
     job.compare(last)
     for parameter in () if trains else job.parameters.values():
         parameter.op.attrs["trainable"] = False
-    program = Program(text_of(job.graph.needed_by(last), job.names, {}), f"<{type(model).__name__}>")
-    return Gradients(program, [str(x.name) for x in job.inputs], job.tensors(last))
+    ops = job.graph.needed_by(last)
+    program = Program(text_of(ops, job.names, {}), f"<{type(model).__name__}>")
+    return Gradients(program, [x.name if x.op in ops else None for x in job.inputs], job.tensors(last))
 
 
 def _stage_marks(ops: Sequence[Op], split_at: Sequence[str]) -> dict[Op, int]:

@@ -51,7 +51,7 @@ class Constants:
         if small.numel() == 1:
             return self._graph.broadcast(self._graph.constant(small.item(), dtype), tensor.shape)
         small = small.cpu().clone(memory_format=torch.contiguous_format)
-        digest = checksum(small.numpy().tobytes())
+        digest = checksum(small)
         key = (dtype, small.shape, digest)
         if key not in self._by_content:
             name = self._names.claim("folded")

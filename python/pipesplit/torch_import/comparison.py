@@ -30,7 +30,7 @@ LARGE = 2.0**24
 _CLOSE, _CLOSE_GRADIENT = 1e-3, 1e-2  # far above rounding, even where it moves an element across a kink
 
 
-class _NoDropout(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+class NoDropout(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten.bernoulli_.float:  # dropout goes on to divide its mask by this
             return args[0].fill_(args[1] if len(args) > 1 else 0.5)
@@ -40,8 +40,13 @@ class _NoDropout(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 class _InFloat64(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     """Keeps a model from rounding to float32, as Hugging Face's do before their loss."""
 
+    def __init__(self, narrow: torch.nn.Module, wide: torch.nn.Module) -> None:
+        super().__init__()
+        pairs = zip(narrow.parameters(), wide.parameters(), strict=True)  # which a closure may hold
+        self._wider = {id(torch.float32): torch.float64} | {id(x): copied for x, copied in pairs}
+
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(lambda x: torch.float64 if x is torch.float32 else x, (args, kwargs or {}))
+        args, kwargs = tree_map(lambda x: self._wider.get(id(x), x), (args, kwargs or {}))
         return (torch.Tensor.double if func is torch.Tensor.float else func)(*args, **kwargs)
 
 
@@ -93,7 +98,7 @@ class Comparison:
     def _leaving_no_trace(self) -> Iterator[None]:
         kept = [(held, dict(held)) for m in self._wrapper.modules() for held in (vars(m), m._buffers)]
         try:
-            with torch.inference_mode(False), torch.enable_grad(), _NoDropout():
+            with torch.inference_mode(False), torch.enable_grad(), NoDropout():
                 yield
         finally:
             for held, before in kept:
@@ -151,7 +156,7 @@ class Comparison:
         """On a pretrained model, torch's own gradients in float32 may be a hundredth off."""
         with self._leaving_no_trace(), contextlib.suppress(RuntimeError, TypeError):
             wide = copy.deepcopy(self._wrapper).double()
-            with _InFloat64():
+            with _InFloat64(self._wrapper, wide):
                 inputs = (x.double() if x.is_floating_point() else x.clone() for x in self._examples)
                 (loss,) = wide.outputs(*inputs).values()
             wanted = [wide.model.get_parameter(name) for name in names]

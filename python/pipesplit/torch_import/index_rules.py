@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from .call import Call, require, rule
-from .graph import Graph, Value, joined_shape
-from .tensor_rules import floor_quotient
+from .graph import Graph, Value, joined_shape, narrowest
 
 
 def take_rows(call: Call, table: Value, ids: Any) -> Value:
@@ -63,7 +62,7 @@ def _axes_before_indices(axes: list[int]) -> int:
     return axes[0] if axes[-1] - axes[0] < len(axes) else 0
 
 
-@rule("index")
+@rule("index _unsafe_index")
 def _index(call: Call, x: Any, indices: list[Any]) -> Value:
     graph, x, axes = call.graph, call.value(x), _indexed_axes(indices)
     table, others = _as_table(graph, x, axes)
@@ -79,20 +78,35 @@ def _index_select(call: Call, x: Any, axis: int, ids: Any) -> Value:
     return call.graph.reshape(_index(call, x, [None] * (axis % len(x.shape)) + [ids]), call.shape)
 
 
+def _is_overwritten(graph: Graph, places: Value, axis: int) -> Value:
+    """Whether a later one along the axis is the same."""
+    axis, narrow = axis % len(places.shape), narrowest(places)
+    if len(narrow.shape) == len(places.shape) and narrow.shape[axis] == places.shape[axis]:
+        places = narrow
+    before, count, after = places.shape[:axis], places.shape[axis], places.shape[axis + 1 :]
+    shapes = (*before, count, 1, *after), (*before, 1, count, *after)
+    own, other = (graph.reshape(places, shape) for shape in shapes)
+    numbers = graph.pure("iota", shape=(count,), dtype="i64")
+    first, second = (graph.reshape(numbers, (*pair, *[1] * len(after))) for pair in ((count, 1), (1, count)))
+    later = graph.combine("mul", graph.compare(own, "eq", other), graph.compare(first, "lt", second))
+    return graph.reshape(graph.cast(graph.reduce("sum", later, [axis + 1]), "bool"), places.shape)
+
+
 def _scattered(graph: Graph, x: Value, axis: int, places: Value, new: Value, adds: bool) -> Value:
-    """Where several are written to one place, torch may take any. This takes their mean."""
+    """Of several that are written to one place the last stays, and all get its gradient, as in torch."""
     if adds:
         return graph.pure("scatter_add", x, places, new, axis=axis)
     wide = "f32" if x.dtype == "f32" else "i64"
     zeros, ones = graph.constant(0, wide, x.shape), graph.constant(1, wide, places.shape)
-    counts = graph.pure("scatter_add", zeros, places, ones, axis=axis)
-    is_written = graph.compare(counts, "gt", graph.constant(0, wide))
+    is_written = graph.cast(graph.pure("scatter_add", zeros, places, ones, axis=axis), "bool")
     if new.number is not None:
         return graph.masked_fill(x, is_written, new.number)
-    sums = graph.pure("scatter_add", zeros, places, graph.cast(new, wide), axis=axis)
-    counts = graph.pure("clamp", counts, min=1)
-    means = graph.combine("div", sums, counts) if wide == "f32" else floor_quotient(graph, sums, counts)
-    return graph.where(is_written, graph.cast(means, x.dtype), x)
+    new = graph.cast(new, wide)
+    nothing = graph.combine("sub", new, graph.pure("stop_gradient", new))
+    last = graph.where(_is_overwritten(graph, places, axis), nothing, new)
+    return graph.where(
+        is_written, graph.cast(graph.pure("scatter_add", zeros, places, last, axis=axis), x.dtype), x
+    )
 
 
 @rule("index_put")

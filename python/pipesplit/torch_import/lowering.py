@@ -11,6 +11,7 @@ from torch.fx.node import map_aggregate, map_arg
 from . import convolution_rules, index_rules, layer_rules, line_rules, loss_rules, tensor_rules  # noqa: F401  (they fill RULES)
 from .aliases import Aliases, op_name, writes, written_through
 from .call import RULES, Call, Constants, Unsupported, dtype_name, require
+from .decomposing import decomposed
 from .graph import Graph, Value
 
 _IGNORED = ("_assert_tensor_metadata",)
@@ -40,8 +41,8 @@ def _all_arguments(node: Any, args: Any, kwargs: Any) -> list[Any]:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, constants: Constants) -> None:
-        self._graph, self._constants = graph, constants
+    def __init__(self, graph: Graph, constants: Constants, scope: str = "") -> None:
+        self._graph, self._constants, self._scope = graph, constants, scope
         #: Each op that has no rule, with the modules that use it.
         self.unsupported: dict[str, list[str]] = {}
 
@@ -55,7 +56,7 @@ class Lowering:
             if node.op == "get_attr":
                 known[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
-                self._graph.scope = _scope_of(node)
+                self._graph.scope = self._scope or _scope_of(node)
                 args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
                 try:
                     if writes(node):
@@ -110,18 +111,26 @@ class Lowering:
         if not is_live and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
             return target(*args, **kwargs)
         name = name if not schema or target.namespace == "aten" else f"{target.namespace}.{name}"
-        if not schema or name not in RULES:
+        if not schema:
             raise Unsupported
         examples = _leaves(node.meta["val"])
         require(
-            all(isinstance(size, int) for x in examples for size in x.shape),
+            all(isinstance(size, int) for x in examples for size in getattr(x, "shape", [None])),
             "with a size that the data decides",
         )
+        if name not in RULES:
+            return self._lower_in_parts(target, args, kwargs)
         call = Call(self._graph, self._constants, name, node.meta["val"])
         lowered = RULES[name](call, *_all_arguments(node, args, kwargs))
         if isinstance(lowered, Value):  # an op in place keeps its first argument's element type
             return self._graph.cast(lowered, call.dtype)
         return lowered
+
+    def _lower_in_parts(self, target: Any, args: Any, kwargs: Any) -> Any:
+        inner = Lowering(self._graph, self._constants, self._graph.scope)
+        results = inner.run(*decomposed(target, args, kwargs))
+        require(not inner.unsupported, "")
+        return results
 
     def _lower_block(self, name: str, args: Any) -> Any:
         settings, switch = _BLOCKS[name]

@@ -114,6 +114,11 @@ def _concat(call: Call, tensors: list[Any], axis: int) -> Value:
     return call.graph.concat(parts, axis)
 
 
+@rule("constant_pad_nd")
+def _pad_with(call: Call, x: Value, widths: list[int], number: float) -> Value:
+    return _pad(call, x, widths, "constant", number)
+
+
 @rule("pad")
 def _pad(call: Call, x: Value, widths: list[int], mode: str, number: float | None) -> Value:
     require(mode == "constant", f"with mode {mode!r}")
@@ -146,7 +151,7 @@ def _multiply(call: Call, a: Any, b: Any = -1) -> Value:
     return call.graph.broadcast(recognise(call.graph, product), call.shape)
 
 
-def floor_quotient(graph: Graph, a: Value, b: Value) -> Value:
+def _floor_quotient(graph: Graph, a: Value, b: Value) -> Value:
     """Of i64, for b above 0. Each round of division in f32 gets over twenty more bits right."""
     quotient, rest = graph.constant(0, "i64"), a
     for _ in range(3):
@@ -166,7 +171,7 @@ def _whole_division(call: Call, a: Any, b: Any) -> Value:
     )
     graph = call.graph
     a, b = call.value(a, "i64"), call.value(b, "i64")
-    quotient = floor_quotient(graph, a, b)
+    quotient = _floor_quotient(graph, a, b)
     return (
         graph.combine("sub", a, graph.combine("mul", quotient, b)) if call.name == "remainder" else quotient
     )

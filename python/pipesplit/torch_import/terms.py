@@ -204,11 +204,7 @@ class Terms:
     @property
     def _sums(self) -> list[Term]:
         """A graph has its sizes as numbers, so it does not tell `x.sum()` from `x.sum() / len(x)`."""
-        return [
-            t
-            for t in self._terms
-            if not t.count and t.total in self._from_data and self._factor_of_sum(t.total)
-        ]
+        return [t for t in self._terms if not t.count and t.total in self._from_data]
 
     @property
     def _quotients(self) -> list[Term]:
@@ -244,7 +240,9 @@ class Terms:
 
     def _looks_summed(self, term: Term) -> bool:
         """It is a mean if it is divided by a multiple of the batch's rows; but a half is just a half."""
-        rows = abs(1 / (self._factor_of_sum(term.total) or 1)) / self._rows
+        if not (factor := self._factor_of_sum(term.total)):
+            return False
+        rows = abs(1 / factor) / self._rows
         return rows * self._rows < 2.5 or rows < 0.5 or abs(rows - round(rows)) > 1e-4 * rows
 
     def minimize(self, attrs: dict[str, Any]) -> Op:
