@@ -74,7 +74,8 @@ static bool advance(justifier *j, int rank) {
   return *count > before;
 }
 
-static void run_pass(justifier *j, search_order *order) {
+/* False for an order in which the ranks wait for each other, as jobs that take no time can make them. */
+static bool run_pass(justifier *j, search_order *order) {
   const search_problem *p = j->p;
   int length = p->jobs_per_rank;
   for (int i = 0; i < p->job_count; i++) j->ends[i] = INFINITY;
@@ -89,6 +90,9 @@ static void run_pass(justifier *j, search_order *order) {
     for (int rank = 0; rank < p->rank_count; rank++) moved |= advance(j, rank);
     for (int rank = p->rank_count - 1; rank >= 0; rank--) moved |= advance(j, rank);
   }
+  order->time = INFINITY;
+  for (int rank = 0; rank < p->rank_count; rank++)
+    if (j->counts[rank] < length) return false;
   order->time = 0;
   for (int rank = 0; rank < p->rank_count; rank++) {
     const placed_job *jobs = &j->placed[rank * (length + 1) + 1];
@@ -98,6 +102,7 @@ static void run_pass(justifier *j, search_order *order) {
     }
     order->time = later(order->time, jobs[length - 1].end + p->credit[rank]);
   }
+  return true;
 }
 
 void justify(arena *a, const search_problem *p, search_order *order) {
@@ -110,7 +115,7 @@ void justify(arena *a, const search_problem *p, search_order *order) {
                  arena_ints(a, (size_t)p->rank_count, 0)};
   for (int pass = 0; pass < 3; pass++) {
     j.reversed = pass == 1;
-    run_pass(&j, order);
+    if (!run_pass(&j, order)) break;
   }
   arena_free(a);
 }

@@ -44,7 +44,7 @@ def rotary(x):
 def class_terms(logits):
     """Of the classes from 1 on."""
     own = (logits * (LABELS[..., None] == np.arange(1, 4))).sum(-1)
-    return np.stack([np.log(np.exp(logits).sum(-1)), own], -1)
+    return np.stack([np.log(np.exp(logits).sum(-1)), own], -1) * (LABELS >= 0)[..., None]
 
 
 ROTATIONS = "".join(

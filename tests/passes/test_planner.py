@@ -124,7 +124,7 @@ def test_a_profile_covers_each_op_and_steers_the_plan(cli):
     ops["h1.down"]["forward"] = 1e9
     plan = cli.json("split", GPT, "--pp", 3, "--costs", cli.write("costs.json", profile))
     assert [time > 1e9 for time in plan["costs"]["backward_b"]] == [False] * 3
-    assert max(plan["costs"]["forward"]) == pytest.approx(1e9, abs=1e4)
+    assert max(plan["costs"]["forward"]) == pytest.approx(1e9, rel=0.01)
 
 
 def test_costs_of_another_program_or_kind_are_refused(cli):

@@ -378,6 +378,6 @@ def test_the_example_fine_tunes_as_torch_does(name, tmp_path, monkeypatch):
 
 def test_the_examples_of_the_manual():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pytorch.md").read_text(), re.S)
-    assert len(blocks) == 2
+    assert len(blocks) == 3
     for block in blocks:
         exec(block, {})

@@ -67,7 +67,7 @@ minimize(%loss) {{optimizer = "sgd", lr = 0.1}}
     assert done.returncode == 0 and ("not aligned" not in done.stderr) == is_copied
 
 
-@pytest.mark.skipif(SANITIZED, reason="it only counts, and the plain build has done so")
+@pytest.mark.skipif(SANITIZED, reason="it only counts, which a sanitized build need not do again")
 def test_gpt2s_work_allows_half_a_million_tokens_a_second():
     done = execute([sys.executable, ROOT / "tools/bench/bench_gpu.py"], stand_in(PIPESPLIT_BUILD=BUILD))
     tokens = re.search(r"An estimate.* at most ([\d,]+) tokens", done.stdout)

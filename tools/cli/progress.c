@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 static double shown_at = -1;
-static bool line_is_open; /* guarded by the lock of stderr */
+static _Atomic bool line_is_open; /* changed under the lock of stderr, which ThreadSanitizer cannot see */
 
 double progress_clock(void) {
   struct timespec now;

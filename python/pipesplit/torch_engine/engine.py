@@ -43,7 +43,8 @@ class TorchEngine:
     def _pipeline_for(self, batches: Sequence[MicroBatch], trains: bool, setting: Hashable) -> Pipeline:
         key = (batches[0].form, trains, setting)
         made = self._traces.get(key, lambda: self._trace(batches[0], trains, setting))
-        schedule = self.schedule if len(batches) == self.micro_batches and trains else "1f1b"
+        has_choice = trains and len(batches) == self.micro_batches and len(batches) * self.world.pp > 1
+        schedule = self.schedule if has_choice else "1f1b"
         return self._pipelines.get(
             (key, len(batches)), lambda: Pipeline(made, self.world.pp, len(batches), schedule)
         )

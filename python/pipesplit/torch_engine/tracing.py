@@ -148,7 +148,7 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
                 x.register_hook(hook)
         with Marking({id(real[name]): x for name, x in given.items()}):
             loss = torch.func.functional_call(objective, given, (batch.holding(inputs), device.type))
-        loss = loss * MARK(loss.detach().new_ones(()), "whole")
+        loss = loss * MARK(torch.ones((), dtype=loss.dtype, device=loss.device), "whole")
         marked = MARK(loss.detach(), "loss")
         gradients: Any = [None] * len(trained)
         if trains and loss.requires_grad:

@@ -42,10 +42,6 @@ def _type_of(name: str, tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
         ) from None
 
 
-def _memory_of(x: Any) -> object:
-    return (x.data_ptr(), x.shape, x.stride(), x.requires_grad) if torch.is_tensor(x) else None
-
-
 class _Import:
     def __init__(
         self, wrapper: Wrapper, attrs: Mapping[int, Mapping[str, Any]], has_values: bool = True
@@ -69,18 +65,14 @@ class _Import:
         self.wrapper.watch.refuse_what_was_lost(self.wrapper.trains)
         inputs, held = iter(self.inputs), {**exported.state_dict, **exported.constants}
         parameters = dict(self.wrapper.named_parameters(remove_duplicate=False))
-        by_memory = {
-            _memory_of(p): self.parameters[id(p)] for p in self.wrapper.model.parameters() if p.data_ptr()
-        }
         placeholders: list[Any] = []
         for spec in exported.graph_signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:
                 placeholders.append(next(inputs))
             elif spec.kind == InputKind.PARAMETER and id(parameters[str(spec.target)]) in self.parameters:
                 placeholders.append(self.parameters[id(parameters[str(spec.target)])])
-            else:  # a closure may hold a parameter too
-                constant = held[str(spec.target)]
-                placeholders.append(by_memory.get(_memory_of(constant), constant))
+            else:
+                placeholders.append(held[str(spec.target)])
         lowering = Lowering(self.graph, self.constants)
         with torch.no_grad():
             results = lowering.run(exported.graph_module, placeholders)

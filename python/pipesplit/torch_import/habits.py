@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 
 from .._library import Error
@@ -39,8 +40,10 @@ def attributes_of(model: torch.nn.Module) -> dict[str, Any]:
 class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     """Looks on while export traces the model."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
+        self._ids = {name: id(x) for name, x in model.named_parameters()}
+        self._traced: dict[int, torch.Tensor] = {}  # what stands for each, which a closure would not know
         self.output_names: list[str] = []
         #: Each autograd.Function that was applied. Its backward may well be the derivative of its forward.
         self.functions: set[Any] = set()
@@ -50,14 +53,17 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._hooks |= func in _HOOKS
         self._infers |= torch.is_inference_mode_enabled()
-        return func(*args, **(kwargs or {}))
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: self._traced.get(id(x), x), (args, kwargs or {}))
+        return func(*args, **kwargs)
 
     def over(
         self, model: torch.nn.Module, forward: Callable[[], Mapping[str, torch.Tensor]]
     ) -> tuple[torch.Tensor, ...]:
         before = dict(model.named_buffers(remove_duplicate=False))
+        self._traced = {self._ids[name]: x for name, x in model.named_parameters() if name in self._ids}
         with self:
             outputs = forward()
+        self._traced = {}
         after = dict(model.named_buffers(remove_duplicate=False))
         self._assigned = [name for name, x in before.items() if after.get(name) is not x]
         self.output_names = list(outputs)

@@ -50,7 +50,7 @@ class Wrapper(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         self.model, self.given, self.loss, self.trains = model, given, loss, trains
         self.has_target = target is not None
         # Export undoes changes to a module's attributes, but not those inside a plain object.
-        self.watch = Watch()
+        self.watch = Watch(model)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.watch.over(self.model, lambda: self.outputs(*tensors))
