@@ -10,7 +10,8 @@ enum { KEPT_BYTES = 64 };
 static bool can_remake(const module *m, int v, int stage) {
   const op *o = value_op(m, v);
   return o->role == ROLE_FORWARD && o->stage == stage && o->kind != OP_OPAQUE &&
-         !(o->traits & TRAIT_MADE_AT_USE) && type_bytes(value_type(m, v)) > KEPT_BYTES;
+         (!(o->traits & TRAIT_MADE_AT_USE) || o->kind == OP_CONSTANT) &&
+         type_bytes(value_type(m, v)) > KEPT_BYTES;
 }
 
 static bool *find_remade_ops(arena *a, const module *m, const bool *stages) {

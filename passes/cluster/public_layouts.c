@@ -104,7 +104,10 @@ static ps_plan *compile_first(arena *a, const ps_layouts *layouts) {
   forecast first = layouts->ranking.items[0];
   ps_plan *plan = compile_forecast(a, &layouts->workload, &first);
   take_peak_from_plan(&layouts->workload, plan, &first);
-  if (!first.fits)
+  if (first.fits)
+    plan->layout.memory_limit =
+        (int64_t)(hardware_memory(layouts->workload.hardware) - first.memory[MEMORY_RESERVE]);
+  else
     notify(a->context, PS_WARNING, (location){0},
            "this layout fits %s, but pipesplit's own runtime would need %s; plan --for pipesplit to run it "
            "there",

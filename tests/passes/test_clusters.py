@@ -244,3 +244,15 @@ def test_published_runs(cli):
     losses = [min(own)[2] / min(each[2] for each in own) - 1 for name, own in sweeps.items() if name]
     assert sum(errors) / len(errors) <= 0.06 and sum(memory_errors) / len(memory_errors) <= 0.1
     assert ruled_out <= len(errors) / 20 and sum(losses) / len(losses) <= 0.02
+
+
+def test_a_plan_has_the_gpus_memory_as_its_limit_and_recomputing_keeps_no_large_constant(cli):
+    fix = "pp=2,tp=2,sequence_parallel=true,recompute=full"
+    config = {"model_type": "gpt2", "n_layer": 2}
+    layouts(cli, config, f"--hardware h100 --gpus 4 --global-batch 4 --fix {fix} -o plan.json")
+    plan = json.loads((cli.folder / "plan.json").read_text())
+    assert 70 << 30 < plan["layout"]["memory_limit"] < 80 << 30
+    taken = [
+        line for program in plan["programs"] for line in program["text"].splitlines() if "= take" in line
+    ]
+    assert taken and all(line.endswith("[]") for line in taken if "_constant_" in line)

@@ -206,8 +206,8 @@ def test_an_id_out_of_range_stops_every_rank(tmp_path):
     assert "19" in refusal(ranks) and "out of range" in refusal(ranks)
 
 
-@pytest.mark.skipif(SANITIZED, reason="a sanitized build leaves out the real modules")
 @pytest.mark.skipif(not (BUILD / "pipesplit-nccl.so").exists(), reason="the real modules are not built")
+@pytest.mark.skipif(SANITIZED, reason="a sanitized build leaves out the real modules")
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this host has a driver")
 def test_the_real_modules_load_and_find_no_driver():
     command = [PROGRAM, "run", *MODEL, "--device", "cuda"]
