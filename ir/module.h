@@ -140,6 +140,11 @@ static inline bool op_is_divisible(const op *o) {
   const attr *said = o->kind == OP_OPAQUE ? op_attr(o, "divisible") : NULL;
   return said && said->kind == ATTR_BOOL && said->integer;
 }
+/* Whether it may be run again in place of keeping its results. Of an opaque op only the host can say so. */
+static inline bool op_is_repeatable(const op *o) {
+  const attr *said = op_attr(o, "repeatable");
+  return o->kind != OP_OPAQUE || (said && said->kind == ATTR_BOOL && said->integer);
+}
 static inline bool op_draws(const op *o) {
   return o->kind == OP_DROPOUT || (o->kind == OP_ATTENTION && op_float(o, "dropout") > 0);
 }

@@ -6,10 +6,9 @@
 /* Keeping a result this small costs no more than aligning it. */
 enum { KEPT_BYTES = 64 };
 
-/* An opaque op might not give the same result twice, so its results are kept. */
 static bool can_remake(const module *m, int v, int stage) {
   const op *o = value_op(m, v);
-  return o->role == ROLE_FORWARD && o->stage == stage && o->kind != OP_OPAQUE &&
+  return o->role == ROLE_FORWARD && o->stage == stage && op_is_repeatable(o) &&
          (!(o->traits & TRAIT_MADE_AT_USE) || o->kind == OP_CONSTANT) &&
          type_bytes(value_type(m, v)) > KEPT_BYTES;
 }

@@ -28,6 +28,8 @@ static double forward_time(const module *m, const op *o) {
   return op_hint(m, o, PS_HINT_FORWARD, estimate_work(flops, bytes));
 }
 
+static bool repeats(const op *o, const ps_layout *layout) { return layout->recompute && op_is_repeatable(o); }
+
 /* No tuple may cross a cut, nor a value of unknown size. */
 static double *find_crossing(arena *a, const module *m, const bool *is_cut) {
   double *crossing = arena_alloc(a, (size_t)m->op_count + 2, sizeof *crossing);
@@ -50,7 +52,8 @@ static double *find_crossing(arena *a, const module *m, const bool *is_cut) {
   return crossing;
 }
 
-static int *cut_by_cost(arena *a, const module *m, const bool *is_cut, int stage_count, int micro_batches) {
+static int *cut_by_cost(arena *a, const module *m, const bool *is_cut, int stage_count,
+                        const ps_layout *layout) {
   module *forward = copy_module(a, m);
   op_loads loads = {.m = forward,
                     .times = arena_alloc(a, (size_t)m->op_count, sizeof *loads.times),
@@ -60,11 +63,12 @@ static int *cut_by_cost(arena *a, const module *m, const bool *is_cut, int stage
     if (!is_cut[i]) forward->ops[i].traits |= TRAIT_MADE_AT_USE; /* so that no stage starts there */
     if (!is_cut[i] || !m->ops[i].arg_count) continue;
     double time = forward_time(m, &m->ops[i]);
+    double backward = op_hint(m, &m->ops[i], PS_HINT_BACKWARD, 2 * time);
     loads.times[i] =
-        (op_costs){.forward = time, .backward_b = op_hint(m, &m->ops[i], PS_HINT_BACKWARD, 2 * time)};
+        (op_costs){.forward = time, .backward_b = backward + (repeats(&m->ops[i], layout) ? time : 0)};
   }
   return choose_cuts(a, &loads, arena_alloc(a, (size_t)stage_count, sizeof(stage_terms)), stage_count,
-                     micro_batches);
+                     layout->micro_batches);
 }
 
 typedef struct placer {
@@ -146,7 +150,8 @@ static void place_optimizer(arena *a, placer *p) {
   }
 }
 
-int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_count, int micro_batches) {
+int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_count,
+                       const ps_layout *layout) {
   placer p = {m, roles, arena_ints(a, (size_t)m->op_count, NO_STAGE),
               arena_ints(a, (size_t)m->value_count, NO_STAGE), stage_count};
   bool *is_cut = arena_alloc(a, (size_t)m->op_count, sizeof *is_cut);
@@ -157,7 +162,7 @@ int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_c
   }
   const int *cuts = count_marked_stages(marked) == stage_count
                         ? marked_cuts(a, marked)
-                        : cut_by_cost(a, m, is_cut, stage_count, micro_batches);
+                        : cut_by_cost(a, m, is_cut, stage_count, layout);
   note_chosen_cuts(a, marked, cuts, stage_count);
   for (int stage = 0; stage < stage_count; stage++)
     for (int i = cuts[stage]; i < cuts[stage + 1]; i++)
@@ -168,7 +173,7 @@ int *find_graph_stages(arena *a, const module *m, const role *roles, int stage_c
 }
 
 stage_costs *estimate_graph_costs(arena *a, const module *m, const role *roles, const int *stages,
-                                  int stage_count) {
+                                  int stage_count, const ps_layout *layout) {
   stage_costs *costs = arena_alloc(a, (size_t)stage_count, sizeof *costs);
   for (int i = 0; i < m->op_count; i++) {
     const op *o = &m->ops[i];
@@ -179,11 +184,14 @@ stage_costs *estimate_graph_costs(arena *a, const module *m, const role *roles, 
     c->forward += time;
     c->backward_b += stages[i] ? backward / 2 : 0; /* no input of the first stage needs a gradient */
     c->backward_w += stages[i] ? backward / 2 : backward;
-    for (int k = 0; k < o->result_count; k++) c->forward_memory += bytes_of(m, o->first_result + k);
-  }
-  for (stage_costs *c = costs; c < costs + stage_count; c++) {
-    c->backward_b_memory = c == costs ? 0 : -c->forward_memory / 2;
-    c->backward_w_memory = -c->forward_memory - c->backward_b_memory;
+    if (repeats(o, layout)) *(stages[i] ? &c->backward_b : &c->backward_w) += time;
+    for (int k = 0; k < o->result_count; k++) {
+      double bytes = bytes_of(m, o->first_result + k), kept = repeats(o, layout) ? 0 : bytes;
+      double for_w = stages[i] ? bytes / 2 : kept;
+      c->forward_memory += kept;
+      c->backward_b_memory += for_w - kept;
+      c->backward_w_memory -= for_w;
+    }
   }
   return costs;
 }

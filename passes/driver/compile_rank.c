@@ -6,6 +6,7 @@
 #include "passes/compile/prove.h"
 #include "passes/cutting/phases.h"
 #include "passes/cutting/ranks.h"
+#include "passes/cutting/repeat.h"
 #include "passes/cutting/stages.h"
 #include "passes/driver/fit_program.h"
 #include "passes/order/gradient_order.h"
@@ -153,10 +154,14 @@ ps_plan *compile_rank(arena *parent, const module *m, const ps_layout *layout, i
 ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) {
   ps_layout given = layout_read_with_file(parent, layout);
   ps_plan *plan = plan_new(parent, is_paddle(m) ? PLAN_OF_RANKS : PLAN_OF_PROGRAM, &given);
-  if (plan->layout.recompute || plan->layout.selective_recompute || plan->layout.costs ||
-      layout_is_bf16(&plan->layout) || plan->layout.dp * plan->layout.tp > 1)
+  if (plan->layout.selective_recompute || plan->layout.costs || layout_is_bf16(&plan->layout) ||
+      plan->layout.dp * plan->layout.tp > 1)
     fail(parent->context, PS_ERROR_USAGE,
-         "--recompute, --precision, --costs, --dp and --tp are for programs that pipesplit differentiates");
+         "--selective-recompute, --precision, --costs, --dp and --tp are for programs that pipesplit "
+         "differentiates");
+  if (plan->layout.recompute && is_paddle(m))
+    fail(parent->context, PS_ERROR_USAGE,
+         "a Paddle program takes no --recompute; use Paddle's own recompute");
   if (is_paddle_json(m))
     fail_at(parent->context, (location){.source = m->source},
             "to cut a whole Paddle program, give its text: str(program)");
@@ -166,8 +171,11 @@ ps_plan *compile_graph(arena *parent, const module *m, const ps_layout *layout) 
   plan->was_cut = true;
   int stage_count = schedule_stage_count(parent, &plan->layout);
   const role *roles = find_phases(parent, m);
-  const int *placed = find_graph_stages(parent, m, roles, stage_count, plan->layout.micro_batches);
-  schedule_plan(plan, is_paddle(m) ? NULL : estimate_graph_costs(plan->arena, m, roles, placed, stage_count));
+  const int *placed = find_graph_stages(parent, m, roles, stage_count, &plan->layout);
+  schedule_plan(plan, is_paddle(m)
+                          ? NULL
+                          : estimate_graph_costs(plan->arena, m, roles, placed, stage_count, &plan->layout));
+  if (plan->layout.recompute) m = repeat_forward_ops(plan->arena, m, &roles, &placed);
   module **ranks = cut_graph(plan->arena, m, roles, placed, plan);
   for (int r = 0; r < plan->rank_count; r++) {
     arena *scratch = arena_new(parent);

@@ -50,6 +50,7 @@ class Trainer:
         dp: int = 1,
         precision: str = "f32",
         clip_norm: float | None = None,
+        recompute: bool = False,
         timeout: float = 600,
         device: torch.device | str | None = None,
     ) -> None:
@@ -72,7 +73,9 @@ class Trainer:
         place = devices.pop() if devices else torch.device(device or "cpu")
         self._world = World(pp, dp, place, timeout)
         self._holdings = Holdings(self._objective, self._world)
-        self._engine = _ENGINES[engine](self._objective, self._world, self._holdings, micro_batches, schedule)
+        self._engine = _ENGINES[engine](
+            self._objective, self._world, self._holdings, micro_batches, schedule, recompute
+        )
         self._files = TrainerFiles(self._objective, optimizer)
         self._seed: int = self._world.gather(torch.initial_seed())[0]
         self._saved: tuple[Path, int] | None = None

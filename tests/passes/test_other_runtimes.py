@@ -131,6 +131,23 @@ def test_a_divisible_opaque_op_has_its_weights_gradient_put_off(cli):
         assert {f"only = {only}" in attrs for ops in ops_in(plan, kind) for _, attrs in ops} == {True}
 
 
+@pytest.mark.parametrize("marked", ["", "a", "ab"])
+def test_a_differentiated_graph_repeats_only_the_ops_that_say_they_can(cli, marked):
+    says = {name: f"repeatable = {str(name in marked).lower()}" for name in "ab"}
+    text = f"""%x = input : f32[4, 64]
+        %w = param : f32[64]
+        %a = acme.a(%x, %w) {{{says["a"]}}} : f32[4, 64]
+        %b = acme.b(%a) {{{says["b"]}}} : f32[4, 64]
+        %loss = acme.loss(%b) : f32[]
+        %db = acme.unloss(%loss, %b) : f32[4, 64]
+        %dw = acme.una(%db, %a, %x) : f32[64]
+        acme.update(%w, %dw)
+    """
+    plan = cli.json("split", cli.write("p.pir", text), "--micro-batches", 2, "--recompute")
+    expected = {"": [5, 6], "a": [5, 2, 6], "ab": [2, 3, 5, 6]}[marked]
+    assert [p["source_ops"] for p in plan["programs"] if p["type"] == "backward"] == [expected]
+
+
 def test_a_hosts_own_tensors_load_on_other_ranks(cli):
     line = [BUILD / "tests" / "comm" / "own_tensors", cli.folder / "kept"]
     assert subprocess.run(line, capture_output=True, text=True, check=True).stdout.count(" 0 wrong") == 3

@@ -15,6 +15,7 @@ from ..compiler import Plan, split
 from ..holdings import Holdings, give_room
 from ..settings import Recent, setting_of
 from ..torch_engine.batches import MicroBatch, micro_batches_of
+from ..torch_engine.checkpointing import inlining_checkpoints, schedule_with
 from ..torch_engine.tracing import Objective
 from ..torch_engine.world import World
 from ..torch_import import Gradients, import_gradients
@@ -59,14 +60,20 @@ class NativeEngine:
     """Plans stay compiled. Only the latest for training and the latest for evaluation hold memory."""
 
     def __init__(
-        self, objective: Objective, world: World, holdings: Holdings, micro_batches: int, schedule: str
+        self,
+        objective: Objective,
+        world: World,
+        holdings: Holdings,
+        micro_batches: int,
+        schedule: str,
+        recompute: bool,
     ) -> None:
         if world.device.type != "cpu" or len(set(world.gather(socket.gethostname()))) > 1:
             raise Error('the native engine runs on the CPUs of one host; engine="torch" can do more', "usage")
         self.objective, self.world, self.holdings = objective, world, holdings
-        self.micro_batches, self.schedule = micro_batches, schedule
+        self.micro_batches, self.schedule, self.recompute = micro_batches, schedule, recompute
         self.plan: Plan | None = None
-        self._imported: Recent[Gradients] = Recent()
+        self._imported: Recent[tuple[Gradients, bool]] = Recent()
         self._compiled: Recent[_Compiled] = Recent()
         self._open: dict[bool, tuple[Hashable, Ranks]] = {}
         self._gradients: dict[str, torch.Tensor] = {}
@@ -77,7 +84,8 @@ class NativeEngine:
         )
         self._folder = world.gather(self._store and self._store.name)[0]
 
-    def _import(self, example: MicroBatch, trains: bool) -> Gradients:
+    def _import(self, example: MicroBatch, trains: bool) -> tuple[Gradients, bool]:
+        """With whether to recompute."""
         model, loss, batch = self.objective.model, self.objective.loss, example.holding(example.tensors)
         own = {id(x) for x in model.parameters()}
         if any(x.requires_grad and id(x) not in own for x in self.objective.parameters()):
@@ -87,12 +95,14 @@ class NativeEngine:
                 "a batch is a dict of forward's arguments; or (inputs, target), which needs `loss`"
             )
         inputs, target = (batch, None) if isinstance(batch, dict) else (batch[:1], batch[1])
-        made = import_gradients(model, inputs, loss, target, trains, not self.holdings.unread)
+        checkpoints: list[str] = []
+        with inlining_checkpoints(checkpoints.append):
+            made = import_gradients(model, inputs, loss, target, trains, not self.holdings.unread)
         if len(made.inputs) != len(example.tensors):
             raise Error(
                 "the batch has tensors inside a list or a dict of its own, or arrays that are not torch's"
             )
-        return made
+        return made, trains and (self.recompute or bool(checkpoints))
 
     def _compile(self, example: MicroBatch, trains: bool, count: int, dp: int) -> _Compiled:
         key = (example.form, trains, setting_of(self.objective, checksum))
@@ -103,11 +113,12 @@ class NativeEngine:
         except Error as cause:
             advice = 'The native engine cannot run this, but engine="torch" can.'
             raise Error(f"{cause}\n{advice}", cause.kind) from None
-        return self._compiled.get((key, count, dp), lambda: self._split(imported, trains, count, dp))
+        return self._compiled.get((key, count, dp), lambda: self._split(*imported, trains, count, dp))
 
-    def _split(self, imported: Gradients, trains: bool, count: int, dp: int) -> _Compiled:
+    def _split(self, imported: Gradients, recompute: bool, trains: bool, count: int, dp: int) -> _Compiled:
         schedule = self.schedule if trains and count % (self.micro_batches * dp) == 0 else "1f1b"
-        layout: dict[str, Any] = {"dp": dp, "precision": self.objective.precision}
+        schedule = schedule_with(schedule, recompute)
+        layout: dict[str, Any] = {"dp": dp, "recompute": recompute, "precision": self.objective.precision}
         with warnings.catch_warnings():
             if not trains:
                 warnings.filterwarnings("ignore", ".*no trainable parameter")

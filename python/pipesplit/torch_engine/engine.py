@@ -18,10 +18,16 @@ from .world import World
 
 class TorchEngine:
     def __init__(
-        self, objective: Objective, world: World, holdings: Holdings, micro_batches: int, schedule: str
+        self,
+        objective: Objective,
+        world: World,
+        holdings: Holdings,
+        micro_batches: int,
+        schedule: str,
+        recompute: bool,
     ) -> None:
         self.objective, self.world, self.holdings = objective, world, holdings
-        self.micro_batches, self.schedule = micro_batches, schedule
+        self.micro_batches, self.schedule, self.recompute = micro_batches, schedule, recompute
         self.plan: Plan | None = None
         self._traces: Recent[Trace] = Recent()
         self._pipelines: Recent[Pipeline] = Recent()
@@ -46,7 +52,8 @@ class TorchEngine:
         has_choice = trains and len(batches) == self.micro_batches and len(batches) * self.world.pp > 1
         schedule = self.schedule if has_choice else "1f1b"
         return self._pipelines.get(
-            (key, len(batches)), lambda: Pipeline(made, self.world.pp, len(batches), schedule)
+            (key, len(batches)),
+            lambda: Pipeline(made, self.world.pp, len(batches), schedule, trains and self.recompute),
         )
 
     def _runs(self, batch: Any, trains: bool, count: int) -> Iterator[tuple[int, Pipeline, list[MicroBatch]]]:

@@ -11,6 +11,7 @@ from torch.fx.node import map_arg
 from .._library import Error
 from ..torch_import.comparison import NoDropout
 from .batches import MicroBatch
+from .checkpointing import inlining_checkpoints
 from .statistics import ancestors_of, divides_by_counts_of_columns, marks_in
 from .tracing import Objective, Trace
 
@@ -64,6 +65,7 @@ def growth_of(objective: Objective, trace: Trace, batch: MicroBatch) -> str:
         torch.no_grad(),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         NoDropout(),
+        inlining_checkpoints(lambda _: None),
         contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError),  # it takes no other rows
     ):
         return _measure(objective, trace, batch)

@@ -4,7 +4,7 @@ import json
 import operator
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,8 @@ from .._library import Error
 from ..compiler import Program, split
 from . import shortcuts
 from .batches import MicroBatch
-from .program import lines_of
+from .checkpointing import schedule_with
+from .program import Line, lines_of
 from .statistics import MARK, ancestors_of
 from .tracing import Trace, is_random
 from .world import Stopped, World
@@ -56,28 +57,55 @@ def counts_of(trace: Trace, batch: MicroBatch, stored: Mapping[str, torch.Tensor
     return [values[node].double() * (1 if node.args[1] == "sum" else batch.share) for node in trace.counts]
 
 
+@dataclass
+class _Step:
+    """One run of a node. Its value and its arguments are held under keys: a node itself, unless repeated."""
+
+    node: Node
+    key: Hashable
+    sources: dict[Node, Hashable]
+
+
+def _steps_of(programs: Sequence[Any], lines: Sequence[Line]) -> dict[tuple[int, str], list[_Step]]:
+    """A stage's backward pass uses its own results of the forward ops that it runs again."""
+    again = {
+        (p["stage"], node): (node,)
+        for p in programs
+        for i in p["source_ops"]
+        for node in lines[i].nodes
+        if lines[i].is_repeatable and p["type"] != "forward"
+    }
+
+    def step(p: Any, node: Node) -> _Step:
+        keys = {} if p["type"] == "forward" else again
+        sources: dict[Node, Hashable] = {x: keys.get((p["stage"], x), x) for x in node.all_input_nodes}
+        return _Step(node, keys.get((p["stage"], node), node), sources)
+
+    return {
+        (p["stage"], p["type"]): [step(p, node) for i in p["source_ops"] for node in lines[i].nodes]
+        for p in programs
+    }
+
+
 class Pipeline:
     """A trace, and its plan for so many micro-batches."""
 
-    def __init__(self, trace: Trace, pp: int, micro_batches: int, schedule: str) -> None:
-        lines = lines_of(trace)
+    def __init__(self, trace: Trace, pp: int, micro_batches: int, schedule: str, recompute: bool) -> None:
+        lines = lines_of(trace, recompute)
+        recompute = any(line.is_repeatable for line in lines)
         self.trace = trace
         self.plan = split(
             Program("".join(f"{line.text}\n" for line in lines), "<the model's trace>"),
             pp,
             micro_batches,
-            schedule,
+            schedule_with(schedule, recompute),
+            recompute=recompute,
         )
         document = json.loads(self.plan.to_json())
         self.named = {node.name: node for node in trace.module.graph.nodes}
         self.jobs = {rank["rank"]: rank["jobs"][:-1] for rank in document["ranks"]}
-        self.programs = {
-            (p["stage"], p["type"]): (
-                [node for i in p["source_ops"] for node in lines[i].nodes],
-                p["messages"],
-            )
-            for p in document["programs"]
-        }
+        self.steps = _steps_of(document["programs"], lines)
+        self.messages = {(p["stage"], p["type"]): p["messages"] for p in document["programs"]}
         self.parts: dict[Node, list[tuple[str, int]]] = {}
         for name, gradient in trace.gradients.items():
             for k, part in enumerate(gradient):
@@ -85,19 +113,19 @@ class Pipeline:
         self.written = {new: trace.stored[buffer] for buffer, new in trace.writes.items()}
         # A rank runs the same nodes for each micro-batch, whichever jobs hold them.
         self.rank_of: dict[Node, int] = {}
-        self.uses: dict[int, Counter[Node]] = {rank: Counter() for rank in self.jobs}
+        self.uses: dict[int, Counter[Hashable]] = {rank: Counter() for rank in self.jobs}
         for rank, jobs in self.jobs.items():
-            for nodes, messages in (
-                self.programs[j["stage"], j["type"]] for j in jobs if not j["micro_batch_id"]
-            ):
-                self.rank_of |= dict.fromkeys(nodes, rank)
-                self.uses[rank].update(x for node in nodes for x in node.all_input_nodes)
-                self.uses[rank].update(self.named[m["name"]] for m in messages if m["op"] == "send")
+            for kind in ((j["stage"], j["type"]) for j in jobs if not j["micro_batch_id"]):
+                self.rank_of |= {step.node: rank for step in self.steps[kind]}
+                self.uses[rank].update(x for step in self.steps[kind] for x in step.sources.values())
+                self.uses[rank].update(
+                    self.named[m["name"]] for m in self.messages[kind] if m["op"] == "send"
+                )
         # For each node that is computed once a step, whether anything but its like in its own job needs it.
         self.steady: dict[Node, bool] = {}
         steady = shortcuts.steady_nodes(trace)
-        for nodes, _ in self.programs.values():
-            own = steady.intersection(nodes)
+        for steps in self.steps.values():
+            own = steady.intersection(step.node for step in steps)
             self.steady |= {node: not own.issuperset(node.users) for node in own}
         self.draws = {node: i for i, node in enumerate(filter(is_random, trace.module.graph.nodes))}
 
@@ -143,7 +171,7 @@ class _Rank:
     def run(self) -> None:
         self.values = [self._start(batch) for batch in self.batches]
         self.uses = [self.pipeline.uses[self.rank].copy() for _ in self.batches]
-        self.posted: list[dict[Node, Callable[[], Any]]] = [{} for _ in self.batches]
+        self.posted: list[dict[Hashable, Callable[[], Any]]] = [{} for _ in self.batches]
         self.steady: dict[Node, Any] = {}
         where = "the start"
         try:
@@ -163,34 +191,34 @@ class _Rank:
                 raise
             raise Error(f"rank {self.rank} failed in {where}: {cause}", "run") from cause
 
-    def _start(self, batch: MicroBatch) -> dict[Node, Any]:
+    def _start(self, batch: MicroBatch) -> dict[Hashable, Any]:
         trace = self.pipeline.trace
-        values: dict[Node, Any] = dict(zip(trace.inputs, batch.tensors, strict=True))
+        values: dict[Hashable, Any] = dict(zip(trace.inputs, batch.tensors, strict=True))
         values[trace.share] = torch.tensor(batch.share, device=batch.tensors[0].device)
         for node in self.pipeline.uses[self.rank]:
-            if node in trace.stored or node.op == "get_attr":
+            if isinstance(node, Node) and (node in trace.stored or node.op == "get_attr"):
                 values[node] = _constant(trace, node, self.stored).detach()
         return values
 
-    def _release(self, node: Node, i: int) -> None:
-        self.uses[i][node] -= 1
-        if not self.uses[i][node]:
-            del self.values[i][node]
+    def _release(self, key: Hashable, i: int) -> None:
+        self.uses[i][key] -= 1
+        if not self.uses[i][key]:
+            del self.values[i][key]
 
-    def _await(self, nodes: Sequence[Node], i: int) -> None:
-        for node in nodes:
-            if arrived := self.posted[i].pop(node, None):
-                self.values[i][node] = arrived()
+    def _await(self, keys: Iterable[Hashable], i: int) -> None:
+        for key in keys:
+            if arrived := self.posted[i].pop(key, None):
+                self.values[i][key] = arrived()
 
     def _run_job(self, kind: tuple[int, str], i: int) -> None:
-        nodes, messages = self.pipeline.programs[kind]
+        messages = self.pipeline.messages[kind]
         self.wires.begin(kind)
         carried = [(m["op"], self.pipeline.named[m["name"]], m["peer_rank"]) for m in messages]
         for node, peer in ((node, peer) for op, node, peer in carried if op == "recv"):
             self.posted[i][node] = self.wires.receive(node.meta.get("val"), self.rank, peer)
-        for node in nodes:
-            self._await(node.all_input_nodes, i)
-            self._run_node(node, i)
+        for step in self.pipeline.steps[kind]:
+            self._await(step.sources.values(), i)
+            self._run_step(step, i)
         for node, peer in ((node, peer) for op, node, peer in carried if op == "send"):
             self._await([node], i)
             self.wires.send(self.values[i][node], node.meta.get("val"), self.rank, peer)
@@ -218,25 +246,26 @@ class _Rank:
             generators[device.index or 0].manual_seed(key)
             return target(*args, **kwargs)
 
-    def _run_node(self, node: Node, i: int) -> None:
-        pipeline, values, batch = self.pipeline, self.values[i], self.batches[i]
-        for buffer in pipeline.trace.writes.keys() & node.all_input_nodes:
+    def _run_step(self, step: _Step, i: int) -> None:
+        pipeline, node, values, batch = self.pipeline, step.node, self.values[i], self.batches[i]
+        for buffer in pipeline.trace.writes.keys() & step.sources:
             if values[buffer].data_ptr() == self.stored[pipeline.trace.stored[buffer]].data_ptr():
                 values[buffer] = values[buffer].clone()  # later micro-batches change it
         result: Any
+        args, kwargs = map_arg((node.args, node.kwargs), lambda x: values[step.sources[x]])
         parts = [(name, k, self.rank) for name, k in pipeline.parts.get(node, ())]
         is_only_added = len(parts) == 1 and not self.uses[i][node] and parts[0] in self.sums.gradients
-        if is_only_added and shortcuts.add_in_place(self.sums.gradients[parts[0]], node, values):
+        if is_only_added and shortcuts.add_in_place(self.sums.gradients[parts[0]], node.target, args):
             result, parts = None, []
         elif node in self.steady:
             result = self.steady[node]
         else:
-            result = self._compute(node, batch, *map_arg((node.args, node.kwargs), values.__getitem__))
+            result = self._compute(node, batch, args, kwargs)
             if node in pipeline.steady:
                 self.steady[node] = result if pipeline.steady[node] or node in pipeline.parts else None
-        if self.uses[i][node]:
-            values[node] = result
-        for used in node.all_input_nodes:
+        if self.uses[i][step.key]:
+            values[step.key] = result
+        for used in step.sources.values():
             self._release(used, i)
         if node is pipeline.trace.loss:
             self.sums.losses[batch.number] = result.double() * batch.share

@@ -9,6 +9,8 @@ import torch
 from torch.fx import Node
 from torch.utils.flop_counter import flop_registry
 
+from .checkpointing import checkpointed_parts
+from .shortcuts import steady_nodes
 from .statistics import ancestors_of
 from .tracing import Trace
 
@@ -28,6 +30,7 @@ class Line:
 
     text: str
     nodes: list[Node] = field(default_factory=list)
+    is_repeatable: bool = False
 
 
 def is_static(example: Any) -> bool:
@@ -95,7 +98,17 @@ def _groups(nodes: list[Node], trace: Trace) -> list[list[Node]]:
     return groups
 
 
-def lines_of(trace: Trace) -> list[Line]:
+def _repeatable(trace: Trace, forward: set[Node], recompute: bool) -> set[Node]:
+    """A checkpointed part's results are kept. So is what touches a buffer that changes."""
+    parts = checkpointed_parts(trace.module.graph)
+    nodes = set(forward) if recompute else forward.intersection(node for part in parts for node in part)
+    for part in parts:
+        nodes -= {node for node in part if forward.intersection(node.users) - part}
+    steady = steady_nodes(trace)
+    return nodes - steady - {user for x in trace.stored.keys() - steady for user in x.users}
+
+
+def lines_of(trace: Trace, recompute: bool) -> list[Line]:
     parts = [part for gradient in trace.gradients.values() for part in gradient]
     ends = [trace.loss, *trace.writes.values()]
     needed, forward = ancestors_of([*ends, *parts]), ancestors_of(ends)
@@ -103,6 +116,7 @@ def lines_of(trace: Trace) -> list[Line]:
     first_backward = computed.index(trace.loss) + 1
     forward.update(computed[:first_backward])
     kept = {*ends, *parts}
+    repeatable = _repeatable(trace, forward, recompute) - kept
     lines = [Line(f"%{x.name} = input : {_type_of(x)}") for x in trace.inputs]
     named = set(trace.inputs)
     for role in (_FORWARD, _BACKWARD):
@@ -119,12 +133,13 @@ def lines_of(trace: Trace) -> list[Line]:
             results = [n for n in group if n in kept or any(u in needed and u not in inside for u in n.users)]
             named.update(results)
             name = "torch." + getattr(group[0].target, "__name__", "op").split(".")[0].strip("_<>")
-            hint = _hints(group) if role == _FORWARD else ""
+            is_repeatable = repeatable.issuperset(group)
+            hint = (_hints(group) if role == _FORWARD else "") + ", repeatable = true" * is_repeatable
             text = f"{name}({', '.join(spelled or [f'%{trace.inputs[0].name}'])}) {{role = {role}{hint}}}"
             if results:
                 names = ", ".join(f"%{x.name}" for x in results)
                 text = f"{names} = {text} : {', '.join(map(_type_of, results))}"
-            lines.append(Line(text, group))
+            lines.append(Line(text, group, is_repeatable))
         if role == _FORWARD:
             lines.append(Line(f"output(%{trace.loss.name}) {{role = {_FORWARD}}}"))
     return lines + [

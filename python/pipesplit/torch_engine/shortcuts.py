@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.node import map_arg
 
 from .statistics import MARK, aten
 from .tracing import Trace, is_random
@@ -45,11 +44,11 @@ def call(target: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
     return target(*args, **kwargs)
 
 
-def add_in_place(total: torch.Tensor, node: Node, values: Mapping[Node, Any]) -> bool:
+def add_in_place(total: torch.Tensor, target: Any, args: Any) -> bool:
     """Adds an embedding's gradient with no table between. On a GPU that would have no fixed order."""
-    if node.target is not aten.embedding_dense_backward.default or node.args[4] or not total.is_cpu:
+    if target is not aten.embedding_dense_backward.default or args[4] or not total.is_cpu:
         return False
-    rows, ids, _, padding, _ = map_arg(node.args, values.__getitem__)
+    rows, ids, _, padding, _ = args
     ids, rows = ids.flatten(), rows.reshape(-1, total.shape[1])
     total.index_add_(0, ids, rows.masked_fill((ids == padding)[:, None], 0))
     return True

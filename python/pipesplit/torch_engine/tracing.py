@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import checkpoint
 
 from .._library import Error
 from .batches import MicroBatch
+from .checkpointing import inlining_checkpoints, mark_in_trace
 from .statistics import (
     MARK,
     Marking,
@@ -87,18 +87,6 @@ class Trace:
     gains: list[Node] = field(default_factory=list)
 
 
-@contextlib.contextmanager
-def _without_checkpointing() -> Iterator[None]:
-    """It changes no gradient, and a graph cannot hold what it does to the random generator."""
-    with (
-        mock.patch.object(checkpoint.CheckpointFunction, "apply", lambda function, _, *args: function(*args)),
-        mock.patch.object(
-            checkpoint, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])
-        ),
-    ):
-        yield
-
-
 def numbers_of(model: torch.nn.Module) -> dict[str, Any]:
     """What the modules keep in Python, such as their mode or a temperature. A trace has them as constants."""
     return {
@@ -165,8 +153,19 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
         batch.tensors,
         torch.ones((), device=device),
     )
-    with _refusing_python_state(objective), _without_checkpointing(), torch.enable_grad():
+    watched = mock.Mock(wraps=torch.default_generator)
+    with (
+        _refusing_python_state(objective),
+        mock.patch.object(torch.random, "default_generator", watched),
+        inlining_checkpoints(mark_in_trace),
+        torch.enable_grad(),
+    ):
         module: GraphModule = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    if (watched.set_state.called or watched.manual_seed.called) and any(map(is_random, module.graph.nodes)):
+        raise Error(
+            "the model sets torch's random generator, as a checkpoint of its own does, but in a trace each draw "
+            "is new; use torch.utils.checkpoint, or recompute=True"
+        )
     if any(getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in module.graph.nodes):
         plain = ([x.detach() for x in real.values()], *examples[1:])
         module = make_fx(torch.func.functionalize(module), tracing_mode="fake", _allow_non_fake_inputs=True)(
@@ -215,7 +214,12 @@ def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
 
 
 def is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    target: Any = node.target
+    if torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
+        return False
+    names = [argument.name for argument in target._schema.arguments]
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return "dropout_p" not in names or bool(given.get("dropout_p"))
 
 
 def trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
