@@ -43,7 +43,8 @@ typedef struct ps_layout {
   /* What the costs are for: a GPU's name such as "h100", the path of a JSON file, or its text; for "this"
    * see ps_hardware_measure. Default: a nominal processor. */
   const char *hardware;
-  double network; /* each GPU's Gbit/s between nodes; default: the hardware's */
+  double network;     /* each GPU's Gbit/s between nodes; default: the hardware's */
+  const char *layers; /* of a model's config, on each stage, such as "9,10,10,8"; default: cuts by cost */
 } ps_layout;
 
 /* Compiles a whole program into a verified plan. Destroy the plan before the module. */

@@ -32,6 +32,7 @@ ps_layout layout_read(arena *a, const ps_layout *given) {
   if (layout.micro_batch_size < 0 || layout.sequence < 0)
     fail(a->context, PS_ERROR_USAGE, "a micro-batch's size and sequence length cannot be negative");
   if (layout.optimizer) layout.optimizer = arena_format(a, "%s", layout.optimizer);
+  if (layout.layers) layout.layers = arena_format(a, "%s", layout.layers);
   layout.ep = setting(a->context, "ep", layout.ep, 0, MAX_PROCESSES);
   if (layout.ep && layout.dp % layout.ep)
     fail(a->context, PS_ERROR_USAGE,

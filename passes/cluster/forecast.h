@@ -25,7 +25,7 @@ typedef enum memory_use {
 
 typedef struct forecast {
   cluster_layout layout;
-  int *layers;                           /* on each stage */
+  int *layers;                           /* on each stage; NULL where the compiler cuts inside them */
   double step, times[TIME_USE_COUNT];    /* in microseconds; those add up to this */
   double peak, memory[MEMORY_USE_COUNT]; /* on the fullest GPU, in whole bytes; likewise */
   state_bytes *states;                   /* on each rank */

@@ -4,6 +4,7 @@
 static const char *objection(const workload *w, const cluster_layout *l, layout_key key) {
   if (key == KEY_TP && w->config->key_heads % l->tp && l->tp % w->config->key_heads)
     return "tp must divide the key heads, or be a multiple of them";
+  if (key == KEY_TP && w->config->intermediate % l->tp) return "tp must divide the MLP's width";
   if (key == KEY_SEQUENCE_PARALLEL && w->config->experts && l->tp > 1 && !l->sequence_parallel)
     return "Megatron-LM needs sequence parallelism for experts under tp";
   if (key == KEY_ZERO && l->zero > 1) return "Megatron-LM's distributed optimizer is zero=1";
@@ -45,7 +46,9 @@ static void write_flags(writer *out, const workload *w, const cluster_layout *l,
   write_format(out, " --micro-batch-size %d --global-batch-size %d --seq-length %d --bf16",
                l->micro_batch_size, w->global_batch, w->sequence);
   if (l->attention == ATTENTION_PLAIN) write_text(out, " --attention-backend unfused");
-  if (l->sequence_parallel && l->tp > 1) write_text(out, " --sequence-parallel --tp-comm-overlap");
+  if (l->sequence_parallel && l->tp > 1)
+    write_text(out, l->tp <= w->hardware->gpus_per_node ? " --sequence-parallel --tp-comm-overlap"
+                                                        : " --sequence-parallel");
   if (l->dp > 1) write_text(out, " --overlap-grad-reduce");
   if (l->zero) write_text(out, " --use-distributed-optimizer");
   if (l->zero && l->dp > 1) write_text(out, " --overlap-param-gather");

@@ -27,14 +27,11 @@ ps_layout own_layout(const workload *w, const cluster_layout *l) {
                      .network = w->network_given};
 }
 
-static void mark_stages(arena *scratch, module *m, const forecast *f) {
-  const bool *starts = find_layer_starts(scratch, m);
-  int stage = 0, left = f->layers[0];
-  for (int i = 0; i < m->op_count; i++) {
-    if (!starts[i]) continue;
-    if (!left && stage + 1 < stage_count_of(&f->layout)) left = f->layers[m->ops[i].stage = ++stage];
-    left--;
-  }
+const char *spell_layers(arena *a, const cluster_layout *l, const int *layers) {
+  if (!layers || stage_count_of(l) == 1) return NULL;
+  writer text = {.arena = a};
+  for (int s = 0; s < stage_count_of(l); s++) write_format(&text, "%s%d", s ? "," : "", layers[s]);
+  return writer_text(&text);
 }
 
 ps_plan *compile_forecast(arena *parent, const workload *w, const forecast *f) {
@@ -51,7 +48,8 @@ ps_plan *compile_forecast(arena *parent, const workload *w, const forecast *f) {
   files->config = source_from_bytes(store, arena_format(store, "%s", text->name), text->text, text->length);
   if (w->folder) files->folder = arena_format(store, "%s", w->folder);
   module *m = model_program(store, files, &layout);
-  mark_stages(store, m, f);
+  const char *layers = spell_layers(store, &f->layout, f->layers);
+  if (layers) mark_layers(store, m, layers, stage_count_of(&f->layout));
   ps_plan *plan = compile_checked(parent, m, &layout);
   arena_adopt(plan->arena, store);
   return plan;

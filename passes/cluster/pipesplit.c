@@ -111,12 +111,13 @@ static void write_shell_word(writer *out, const char *word) {
   write_text(out, "'");
 }
 
-static void write_flags(writer *out, const workload *w, const cluster_layout *l,
-                        __attribute__((unused)) const int *layers) {
+static void write_flags(writer *out, const workload *w, const cluster_layout *l, const int *layers) {
   write_format(out, "--pp %d --tp %d --dp %d", l->pp, l->tp, l->dp);
   if (w->config->experts) write_format(out, " --ep %d", l->ep);
   write_format(out, " --micro-batches %d --micro-batch-size %d --sequence %d --schedule %s --chunks %d",
                micro_batches_of(w, l), l->micro_batch_size, w->sequence, schedule_of(l)->name, l->chunks);
+  const char *counts = spell_layers(out->arena, l, layers);
+  if (counts) write_format(out, " --layers %s", counts);
   write_text(out, " --precision bf16");
   if (l->zero) write_text(out, " --shard-optimizer");
   if (l->sequence_parallel) write_text(out, " --sequence-parallel");

@@ -11,6 +11,7 @@ struct ps_layouts {
   arena *arena;
   workload workload;
   ranking ranking;
+  const char *first_layers;
 };
 
 static const trainer *find_trainer(ps_context *context, const char *name) {
@@ -36,7 +37,7 @@ static workload read_workload(arena *a, const char *path, const ps_cluster_optio
   w.network_given = options->network;
   w.config = model_config_read(a, arena_format(a, "%s", path));
   w.folder = model_folder(a, path);
-  count_of(context, "the number of layers", w.config->layers, 0, MOST_LAYERS);
+  count_of(context, "for plan, the config's number of layers", w.config->layers, 0, MOST_LAYERS);
   w.gpus = count_of(context, "the number of GPUs", options->gpus, 1, MAX_PROCESSES);
   w.sequence = count_of(context, "the sequence", options->sequence, w.config->positions, MOST_SEQUENCE);
   w.global_batch = count_of(context, "the global batch", options->global_batch, 0, MOST_BATCH);
@@ -55,6 +56,7 @@ ps_status ps_layouts_search(ps_context *context, const char *config, const ps_cl
     *found = (ps_layouts){.arena = a, .workload = read_workload(a, config, &options)};
     found->ranking =
         rank_layouts(a, &found->workload, count_of(context, "top", options.top, USUAL_TOP, MOST_TOP));
+    found->first_layers = spell_layers(a, &found->ranking.items->layout, found->ranking.items->layers);
     arena_detach(a);
     *layouts = found;
   }
@@ -127,6 +129,7 @@ ps_status ps_layouts_compile(const ps_layouts *layouts, ps_plan **plan) {
 
 void ps_layouts_first(const ps_layouts *layouts, ps_layout *layout) {
   ps_layout first = own_layout(&layouts->workload, &layouts->ranking.items->layout);
+  first.layers = layouts->first_layers;
   first.size = layout->size < sizeof first ? layout->size : sizeof first;
   memcpy(layout, &first, first.size);
 }

@@ -7,6 +7,7 @@
 
 #include "passes/cluster/candidates.h"
 #include "passes/cluster/own_plans.h"
+#include "passes/planner/layers.h"
 
 enum { MOST_TOO_LARGE = 3 };
 /* How far an estimate may be above the memory, for a layout that could fit all the same. */
@@ -79,20 +80,46 @@ static void append(ranking *r, shortlist *list) {
   for (int i = 0; i < list->count; i++) r->items[r->count++] = list->items[i];
 }
 
-/* What we offer for our own runtime has been compiled and proved, and has its plan's memory. */
-static forecast examine(arena *a, const workload *w, const candidate *c, double step_to_beat) {
-  forecast f = find_forecast(a, w, &c->layout, c->loads);
-  if (w->trainer != &trainer_pipesplit || f.step >= step_to_beat ||
-      f.peak > DOUBT * hardware_memory(w->hardware))
-    return f;
+/* Gives the forecast its plan's memory, and returns that plan's step time. */
+static double compile_quietly(arena *a, const workload *w, forecast *f) {
   trap *call = a->context->trap;
   quietness was_quiet = call->quiet;
   if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
   arena *scratch = arena_new(a);
-  take_peak_from_plan(w, compile_forecast(scratch, w, &f), &f);
+  const ps_plan *plan = compile_forecast(scratch, w, f);
+  double step = plan->predicted.step_microseconds;
+  take_peak_from_plan(w, plan, f);
   arena_free(scratch);
   call->quiet = was_quiet;
+  return step;
+}
+
+/* What we offer for our own runtime has been compiled and proved, and has its plan's memory. */
+static forecast examine(arena *a, const workload *w, const candidate *c, double step_to_beat) {
+  forecast f = find_forecast(a, w, &c->layout, c->loads);
+  if (w->trainer == &trainer_pipesplit && f.step < step_to_beat &&
+      f.peak <= DOUBT * hardware_memory(w->hardware))
+    compile_quietly(a, w, &f);
   return f;
+}
+
+/* The compiler's own cuts may fall inside a layer. What they gain was idle time, or a wait for the slowest
+ * rank's gradients. */
+static void try_free_cuts(arena *a, const workload *w, forecast *f) {
+  if (w->trainer != &trainer_pipesplit || f->layout.pp == 1 || w->fixed.cuts == CUTS_EVEN) return;
+  forecast inside = *f;
+  inside.layers = NULL;
+  double step = compile_quietly(a, w, &inside);
+  if (!inside.fits || step * GAIN_INSIDE_A_LAYER >= f->step) return;
+  double between = compile_quietly(a, w, f), gain = f->step * (1 - step / between);
+  if (step * GAIN_INSIDE_A_LAYER >= between) return;
+  for (time_use use = TIME_IDLE; use <= TIME_REPLICAS; use++) {
+    double part = fmin(gain, inside.times[use]);
+    inside.times[use] -= part;
+    inside.step -= part;
+    gain -= part;
+  }
+  *f = inside;
 }
 
 ranking rank_layouts(arena *a, const workload *w, int most) {
@@ -121,6 +148,7 @@ ranking rank_layouts(arena *a, const workload *w, int most) {
     if (!f.fits && f.step < fastest) offer(&large, &f, c->mesh);
     if (f.fits && f.step < fastest) offer(&fitting, &f, c->mesh);
   }
+  for (int i = 0; i < fitting.count; i++) try_free_cuts(a, w, &fitting.items[i]);
   ranking r = {.items = arena_alloc(a, (size_t)most + MOST_TOO_LARGE, sizeof *r.items),
                .fitting = fitting.count,
                .considered = all.count};

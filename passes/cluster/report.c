@@ -73,8 +73,8 @@ static void write_details(arena *a, writer *out, const workload *w, const foreca
   for (int use = 0; use < MEMORY_USE_COUNT; use++)
     write_format(out, "%s %s %s", use ? "," : "", memory_names[use], describe_size(a, f->memory[use]));
   write_format(out, ", on rank %d\n  layers:", f->fullest_rank);
-  for (int s = 0; s < stage_count_of(&f->layout); s++) write_format(out, " %d", f->layers[s]);
-  write_text(out, "\n");
+  for (int s = 0; f->layers && s < stage_count_of(&f->layout); s++) write_format(out, " %d", f->layers[s]);
+  write_text(out, f->layers ? "\n" : " some are cut inside, which gains over 1%\n");
 }
 
 void write_ranking_table(arena *a, writer *out, const workload *w, const ranking *r) {
@@ -107,9 +107,10 @@ static void write_layout(arena *a, writer *out, const workload *w, const ranking
   for (int use = 0; use < TIME_USE_COUNT; use++)
     write_format(out, "%s\"%s\": %.9g", use ? ", " : "},\n  \"seconds\": {", time_names[use].key,
                  f->times[use] / 1e6);
-  write_format(out, "},\n  \"micro_batches\": %d, \"layers\": [", micro_batches_of(w, &f->layout));
-  for (int s = 0; s < stage_count_of(&f->layout); s++) write_format(out, "%s%d", s ? ", " : "", f->layers[s]);
-  write_text(out, "], \"why\": ");
+  write_format(out, "},\n  \"micro_batches\": %d, \"layers\": ", micro_batches_of(w, &f->layout));
+  for (int s = 0; f->layers && s < stage_count_of(&f->layout); s++)
+    write_format(out, "%s%d", s ? ", " : "[", f->layers[s]);
+  write_text(out, f->layers ? "], \"why\": " : "null, \"why\": ");
   write_json_string(out, why_it_loses(a, w, r, f));
   write_text(out, ",\n  \"flags\": ");
   write_json_string(out, flags_of(a, w, f));

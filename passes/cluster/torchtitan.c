@@ -16,7 +16,7 @@ static const char *objection(const workload *w, const cluster_layout *l, layout_
   if (key == KEY_PP && l->pp > 1 && w->config->is_tied) return "torchtitan ties no weights across stages";
   if (key == KEY_ATTENTION && l->attention == ATTENTION_PLAIN) return "torchtitan's attention is fused";
   if (key == KEY_SEQUENCE_PARALLEL && l->tp > 1 && !l->sequence_parallel)
-    return "torchtitan's tp is sequence parallel";
+    return "torchtitan's tp is sequence parallel, and must divide the sequence";
   if (key == KEY_ZERO && l->zero != 0 && l->zero != 3) return "torchtitan's FSDP is zero=3";
   if (key == KEY_ZERO && l->zero == 0 && l->dp > 1 && l->tp * l->pp * l->ep > 1)
     return "torchtitan's plain replicas go with no other parallelism";

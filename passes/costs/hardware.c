@@ -70,6 +70,7 @@ static void read_constant(const json_document *d, const cJSON *item, hardware *h
   double number = json_number(d, item);
   if (!(number >= c->least && number <= c->most))
     json_fail(d, item, "\"%s\" must be from %g to %g", c->key, c->least, c->most);
+  if (c->offset == offsetof(hardware, gpus_per_node)) number = (double)json_int(d, item, 1, (int64_t)c->most);
   memcpy((char *)h + c->offset, &number, sizeof number);
 }
 

@@ -45,11 +45,16 @@ static double ring_time(const fabric *f, grid_line line, double bytes) {
   return (line.ranks - 1) * (f->link.latency + bytes / line.ranks / f->link.bytes_per_microsecond);
 }
 
+/* A sum is sent straight to each peer, to keep its order. So it crosses the network once for each of them. */
+static double sum_time(const fabric *f, grid_line line, double bytes) {
+  return f->hardware ? exchange_time(f->hardware, group_of(f, line), bytes) : ring_time(f, line, bytes);
+}
+
 /* `bytes` are those of the larger buffer. An all-reduce is a reduce-scatter and then an all-gather. */
 static double move_time(const fabric *f, grid_line line, double bytes, int from, int to) {
   if (from == SPREAD_WHOLE || from == SPREAD_FANNED) return 0;
   if (f->hardware && from >= 0 && to >= 0) return exchange_time(f->hardware, group_of(f, line), bytes);
-  return (from == SPREAD_PARTIAL && to < 0 ? 2 : 1) * ring_time(f, line, bytes);
+  return from == SPREAD_PARTIAL ? (to < 0 ? 2 : 1) * sum_time(f, line, bytes) : ring_time(f, line, bytes);
 }
 
 static op_costs time_redistribute(const module *m, const fabric *f, const op *o, bool has_gradient) {
@@ -70,10 +75,10 @@ void add_collective_times(const module *m, op_costs *times, const hardware *h, l
     if (o->kind != OP_PARAM || t->opt <= 0) continue;
     grid_line replicas = replicas_of(o, layout);
     if (replicas.ranks == 1) continue;
-    double half = ring_time(&f, replicas, (double)type_bytes(result_type(m, o, 0)));
+    double bytes = (double)type_bytes(result_type(m, o, 0)), half = sum_time(&f, replicas, bytes);
     bool in_parts = updates_in_parts(m, o->first_result, layout);
     t->reduce_grad = (in_parts ? half : 2 * half) * (h ? h->overlap : 1);
-    t->gather = 2 * half - t->reduce_grad;
+    t->gather = half + (in_parts ? ring_time(&f, replicas, bytes) : half) - t->reduce_grad;
     t->opt = t->opt / (in_parts ? replicas.ranks : 1) + t->gather;
   }
 }

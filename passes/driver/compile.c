@@ -9,6 +9,7 @@
 #include "passes/autodiff/loss_terms.h"
 #include "passes/autodiff/promote.h"
 #include "passes/compile/prove.h"
+#include "passes/costs/hardware.h"
 #include "passes/cutting/phases.h"
 #include "passes/driver/compile_rank.h"
 #include "passes/driver/fit_program.h"
@@ -92,9 +93,24 @@ ps_plan *compile_checked(arena *scratch, const module *program, const ps_layout 
   return plan;
 }
 
+static void warn_unless_gpus_hold(arena *scratch, const ps_plan *plan) {
+  if (!plan->layout.hardware || plan->layout.memory_limit) return;
+  const hardware *h = hardware_find(scratch, plan->layout.hardware, 0);
+  int64_t room = (int64_t)(hardware_memory(h) - h->reserve_gib * 0x1p30), peak = 0;
+  for (int r = 0; r < plan->rank_count; r++)
+    if (plan->ranks[r].peak_bytes > peak) peak = plan->ranks[r].peak_bytes;
+  if (peak > room)
+    notify(scratch->context, PS_WARNING, (location){0},
+           "a rank needs %s, but %s has room for %s; give that as --memory-limit, or ask `pipesplit plan` "
+           "for a layout",
+           describe_bytes(scratch, peak), h->name, describe_bytes(scratch, room));
+}
+
 static ps_plan *compile_whole(arena *scratch, const module *program, const ps_layout *layout) {
   check_source(scratch, program);
-  return compile_checked(scratch, program, layout);
+  ps_plan *plan = compile_checked(scratch, program, layout);
+  warn_unless_gpus_hold(scratch, plan);
+  return plan;
 }
 
 static ps_plan *compile_any(arena *scratch, const module *m, const ps_layout *given) {

@@ -11,6 +11,8 @@
 #include "ir/dialect.h"
 #include "ir/plan/plan.h"
 #include "passes/autodiff/gradient_flow.h"
+#include "passes/order/schedule.h"
+#include "passes/planner/layers.h"
 
 static char *trimmed(arena *a, const char *text, size_t length) {
   while (length && strchr(" \t\"", text[length - 1])) length--;
@@ -100,11 +102,23 @@ static const module *set_optimizer(arena *store, const module *m, const char *te
   return out;
 }
 
+static const module *fit_model(arena *store, const module *open, const ps_layout *layout) {
+  module *m = model_program(store, open->model, layout);
+  if (!layout->layers) return m;
+  int listed = 1;
+  for (const char *c = layout->layers; *c; c++) listed += *c == ',';
+  bool is_free = layout_is_auto(layout) && !layout->chunks && listed % layout->pp == 0;
+  mark_layers(store, m, layout->layers, is_free ? listed : schedule_stage_count(store, layout));
+  return m;
+}
+
 const module *fit_program(arena *store, const module *m, const ps_layout *given) {
   ps_layout layout = layout_read(store, given);
   if (m->model_ops && m->model_ops != m->op_count)
     fail(store->context, PS_ERROR_USAGE,
          "ops were added to a model whose sizes are open; fill those in first, with ps_module_run_passes");
-  if (m->model_ops) m = model_program(store, m->model, &layout);
+  if (layout.layers && !m->model_ops)
+    fail(store->context, PS_ERROR_USAGE, "--layers is for a model's config; in a program, mark the stages");
+  if (m->model_ops) m = fit_model(store, m, &layout);
   return layout.optimizer ? set_optimizer(store, m, layout.optimizer) : m;
 }

@@ -12,8 +12,6 @@
 
 /* Past this many stages times points, neighbouring points are thinned to the one with the least to send. */
 enum { MOST_STATES = 1 << 25 };
-/* Other trainers can follow cuts between layers, so a cut inside one has to gain this much. */
-static const double GAIN_INSIDE_A_LAYER = 1.01;
 
 /* Sums over the ops before a place where a cut may fall. */
 typedef struct point {

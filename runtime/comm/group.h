@@ -18,6 +18,12 @@ void task_finish(ps_task *task);
 /* Blocks until all of this rank's finished tasks are really done. Call it before blocking on the device. */
 void group_drain(ps_group *group);
 
+/* A device's queue fills up behind a message that does not come, and then the next launch blocks. So a launch
+ * is watched as a wait, for as long as the stream follows any message. `group` may be NULL. End only what has
+ * begun. */
+bool group_begin_launch(ps_group *group);
+void group_end_launch(ps_group *group);
+
 /* These block the host until the operation is done. Buffers are where the transport expects them. */
 void group_run(ps_group *group, const operation *operations, int count, const char *what);
 void group_send_bytes(ps_group *group, const void *data, size_t bytes, int to, const char *what);

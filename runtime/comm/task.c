@@ -186,6 +186,18 @@ void group_drain(ps_group *group) {
   while (group->member->finished) retire_oldest(group->member);
 }
 
+bool group_begin_launch(ps_group *group) {
+  if (!group || !group->member->finished) return false;
+  member_begin_wait(group->member, &(rank_wait){0}, "for", "its device, which waits for a message", NULL,
+                    NO_RANK);
+  return true;
+}
+
+void group_end_launch(ps_group *group) {
+  member_end_wait(group->member, &(rank_wait){0});
+  member_check(group->member);
+}
+
 void group_run(ps_group *group, const operation *operations, int count, const char *what) {
   ps_task *task = group_post(group, operations, count, what);
   await_task(task, false, 0);

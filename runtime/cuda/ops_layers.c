@@ -97,17 +97,20 @@ static double scores_computed(const attention_shape *s) {
 }
 
 /* The kernel makes `products` of the size of queries by keys, and moves `tensors` of the queries' size. */
-static void finish_attention(const op_builder *b, cuda_launch *launch, int products, int tensors) {
+static void finish_attention(const op_builder *b, cuda_launch *launch, double products, int tensors) {
   const attention_shape *s = launch->settings;
   launch->adjust = choose_stream;
   launch->flops = 2 * scores_computed(s) * (double)s->depth * products;
   launch->bytes = tensors * operand_bytes(b, 0);
 }
 
+/* Each tile of a result's columns makes the scores again. */
+static double column_tiles(const attention_shape *s) { return ceil((double)s->depth / ATTENTION_TILE); }
+
 void build_attention(op_builder *b) {
   attention_shape s = describe_attention(b->m, b->o);
-  finish_attention(b, ADD_KERNEL(b, attention_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s), 2,
-                   4);
+  finish_attention(b, ADD_KERNEL(b, attention_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s),
+                   1 + column_tiles(&s), 4);
 }
 
 void build_attention_grad(op_builder *b) {
@@ -122,9 +125,9 @@ void build_attention_grad(op_builder *b) {
     return;
   }
   finish_attention(
-      b, ADD_KERNEL(b, attention_query_grad_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s), 3,
-      5);
-  finish_attention(b, ADD_KERNEL(b, attention_key_value_grad_kernel, by_key, s), 4, 6);
+      b, ADD_KERNEL(b, attention_query_grad_kernel, tile_each(s.batch * s.heads, s.queries, s.depth), s),
+      1 + 2 * column_tiles(&s), 5);
+  finish_attention(b, ADD_KERNEL(b, attention_key_value_grad_kernel, by_key, s), 2 + 2 * column_tiles(&s), 6);
 }
 
 /* The logits are the argument at `first`, and the labels the next. */

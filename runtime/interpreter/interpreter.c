@@ -48,8 +48,10 @@ static void fetch_input(interpreter *it, int index, void *buffer) {
   const interpreter_hooks *hooks = &it->options.hooks;
   device *d = it->options.device;
   hooks->fill_input(hooks->user, index, it->step, it->job.micro_batch, it->staging ? it->staging : buffer);
-  if (it->staging)
-    d->table->copy_in(d, buffer, it->staging, (size_t)type_bytes(it->inputs.items[index].type));
+  if (!it->staging) return;
+  bool is_watched = group_begin_launch(it->options.group);
+  d->table->copy_in(d, buffer, it->staging, (size_t)type_bytes(it->inputs.items[index].type));
+  if (is_watched) group_end_launch(it->options.group);
 }
 
 static void give_output(interpreter *it, int index, const void *buffer) {
@@ -98,6 +100,9 @@ static void run_routine(interpreter *it, routine *r) {
   for (int n = 0; n < r->instruction_count; n++) {
     const instruction *i = &r->instructions[n];
     call.data = r->operands + i->first_operand;
+    /* An input's source and an output's taker may be slow by themselves. */
+    bool is_watched = call.device->stream && i->kind != INSTRUCTION_INPUT && i->kind != INSTRUCTION_OUTPUT &&
+                      group_begin_launch(it->options.group);
     switch (i->kind) {
       case INSTRUCTION_KERNEL:
         call.accumulate = i->index != NO_INDEX && was_written(it, i->index);
@@ -113,6 +118,7 @@ static void run_routine(interpreter *it, routine *r) {
       case INSTRUCTION_POST: post_message(it, i, call.data); break;
       case INSTRUCTION_AWAIT: await_message(it, i->index, micro_batch); break;
     }
+    if (is_watched) group_end_launch(it->options.group);
   }
 }
 

@@ -192,6 +192,7 @@ static const char *measure_for_search(arena *a, const char *config, ps_cluster_o
   fail_unless_ok(context, ps_layouts_search(context, config, &options, &rough));
   arena_defer(a, destroy_layouts, rough);
   ps_layouts_first(rough, &layout);
+  layout.layers = NULL; /* its kernels are timed on one stage */
   module *m;
   fail_unless_ok(context, ps_module_read(context, config, &m));
   arena_adopt(a, m->store);

@@ -149,9 +149,50 @@ def test_the_plan_is_the_first_layout_and_trains(cli, more, fix):
     assert max(r["peak_bytes"] for r in plan["ranks"]) == first["peak_bytes"] - first["memory"]["reserve"]
     assert plan["predicted"]["step_microseconds"] == pytest.approx(1e6 * first["step_seconds"], rel=0.1)
     forwards = sorted((p["stage"], p["text"]) for p in plan["programs"] if p["type"] == "forward")
-    assert [text.count("= attention(") for _, text in forwards] == first["layers"]
+    assert first["layers"] in (None, [text.count("= attention(") for _, text in forwards])
+    again = cli.json("split", "config.json", *shlex.split(first["flags"]))
+    assert (again["programs"], again["ranks"]) == (plan["programs"], plan["ranks"])
     steps = ("--data", "random", "--steps", 2)
     assert cli.losses("plan.json", *steps) == cli.losses("config.json", *shlex.split(first["flags"]), *steps)
+
+
+def test_a_cut_falls_inside_a_layer_only_where_that_gains(cli):
+    flags = "--hardware h100 --gpus 2 --sequence 4096 --global-batch 64 --fix pp=2,chunks=1,recompute=none"
+    odd, even = (
+        layouts(cli, LLAMA_70B | {"num_hidden_layers": n, "vocab_size": 256}, flags)[0] for n in (3, 2)
+    )
+    assert (
+        odd["layers"] is None
+        and "--layers" not in odd["flags"]
+        and odd["step_seconds"] < 1.7 * even["step_seconds"]
+    )
+    assert even["layers"] == [1, 1] and "--layers 1,1" in even["flags"]
+
+
+def test_split_takes_layers_and_warns_of_a_plan_that_the_gpu_cannot_hold(cli):
+    flags = ("split", cli.write("config.json", LLAMA_70B), "--pp", 3, "--hardware", "h100", "--layers")
+    done = cli(*flags, "0,79,1")
+    forwards = [p["text"] for p in json.loads(done.stdout)["programs"] if p["type"] == "forward"]
+    assert [text.count("= attention(") for text in forwards] == [
+        0,
+        79,
+        1,
+    ] and "h100 has room for" in done.stderr
+    for layers in ("40,40", "40,0,40", "1,2,x", "1,1,1,77"):
+        assert "each of the 3 stages" in cli(*flags, layers, status=2).stderr
+    assert "adds up to 3" in cli(*flags, "1,1,1", status=2).stderr
+
+
+def test_sums_cross_the_network_once_for_each_peer(cli):
+    """On two nodes, half of each GPU's 4-byte gradients go out, and half come back."""
+    flags = "--hardware h100 --gpus 16 --global-batch 16 --network 1 --fix dp=16,zero=0,chunks=1"
+    (first, *_) = layouts(cli, TINY, flags)
+    assert first["step_seconds"] > 0.4 * first["memory"]["gradients"] / (1e9 / 8)
+
+
+def test_megatron_is_offered_no_tp_that_leaves_a_rest_of_the_mlp(cli):
+    config = TINY | {"num_key_value_heads": 4, "intermediate_size": 130}
+    assert {x["tp"] for x in layouts(cli, config, f"{ON_4} --for megatron --top 50")} == {1, 2}
 
 
 def test_split_takes_hardware_and_cuts_between_layers(cli):

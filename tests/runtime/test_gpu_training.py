@@ -1,7 +1,9 @@
 """`pipesplit run --device cuda`, with threads and with NCCL, on the stand-in."""
 
+import fcntl
 import json
 import os
+import subprocess
 import zlib
 from hashlib import sha256
 from pathlib import Path
@@ -183,6 +185,33 @@ def test_slurms_local_rank_is_used_beside_pmis_rank(unsplit):
     command = [PROGRAM, "run", *MODEL, "--pp", 2, "--device", "cuda", "--transport", "nccl", "--json"]
     ranks = execute_ranks(2, command, stand_in("nccl"), ("PMI_RANK", "SLURM_LOCALID", "PMI_SIZE"))
     assert losses_of(ranks[0]) == unsplit[0], ranks[0].stderr
+
+
+def test_a_rank_whose_launches_block_behind_a_stuck_peer_times_out(tmp_path):
+    """Rank 0 is stuck in printing its first step. Rank 1 has more kernels than a stream takes."""
+    lines = [
+        "%x = input : f32[1, 4]",
+        "%w = param : f32[4]",
+        "%h = mul(%x, %w)",
+        "%h0 = tanh(%h) {stage = 1}",
+    ]
+    lines += [f"%h{i + 1} = tanh(%h{i})" for i in range(1100)] + [
+        "%loss = mean(%h1100)",
+        'minimize(%loss) {optimizer = "sgd", lr = 0.1}',
+    ]
+    (tmp_path / "p.pir").write_text("\n".join(lines))
+    command = [PROGRAM, "run", tmp_path / "p.pir", "--data", "random", "--pp", 2, "--steps", 2, "--json"]
+    command += ["--device", "cuda", "--transport", "nccl", "--timeout", 4]
+    places = [stand_in("nccl", RANK=r, LOCAL_RANK=r, WORLD_SIZE=2, PIPESPLIT_STORE=tmp_path) for r in (0, 1)]
+    unread, full = os.pipe()
+    os.write(full, bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+    with subprocess.Popen(list(map(str, command)), env=places[0], stdout=full) as stuck:
+        try:
+            done = execute(command, places[1])
+        finally:
+            stuck.kill()
+            os.close(unread), os.close(full)
+    assert done.returncode == 1 and "rank 0 is alive" in done.stderr and "its device" in done.stderr
 
 
 def test_a_run_ends_though_nccl_cannot_be_destroyed():

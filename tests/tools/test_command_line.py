@@ -22,7 +22,7 @@ def test_version_and_help(cli):
     ("arguments", "cause"),
     [
         (["splat"], "no command 'splat'"),
-        (["split"], "a file is missing"),
+        (["split"], "an argument is missing"),
         (["split", GPT, GPT], "unexpected argument"),
         (["split", GPT, "--ppp", 2], "no flag --ppp"),
         (["split", GPT, "--pp"], "needs a value"),

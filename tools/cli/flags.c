@@ -191,6 +191,8 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
        "remake only those that need no product with a weight"},
       {"--optimizer", "KEY=VALUE,...", FLAG_TEXT, &l->optimizer,
        "set attributes of minimize, as in optimizer=sgd,lr=0.1"},
+      {"--layers", "N,N,...", FLAG_TEXT, &l->layers,
+       "a model's layers on each stage (default: cuts by cost)"},
       {"--capacity-factor", "F", FLAG_NUMBER, &l->capacity_factor,
        "seats of a model's experts over an even share (default: drop no token)"},
       {0},
@@ -208,7 +210,7 @@ void parse_flags(cli *c, const flag *flags, ps_layout *layout) {
   }
   if (zero > 1) usage_error(c, "--zero takes 0 or 1: only the optimizer's state can be divided");
   l->shard_optimizer |= zero;
-  if (c->file_count < c->command->least_files) usage_error(c, "a file is missing");
+  if (c->file_count < c->command->least_files) usage_error(c, "an argument is missing");
   if (c->file_count > c->command->most_files)
     usage_error(c, "unexpected argument '%s'", c->files[c->command->most_files]);
   check_output(c, flags, l);

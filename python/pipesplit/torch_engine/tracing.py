@@ -163,8 +163,8 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
         module: GraphModule = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     if (watched.set_state.called or watched.manual_seed.called) and any(map(is_random, module.graph.nodes)):
         raise Error(
-            "the model sets torch's random generator, as a checkpoint of its own does, but in a trace each draw "
-            "is new; use torch.utils.checkpoint, or recompute=True"
+            "the model sets torch's random generator, as a checkpoint of its own does, but in a trace "
+            "each draw is new; use torch.utils.checkpoint, or recompute=True"
         )
     if any(getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in module.graph.nodes):
         plain = ([x.detach() for x in real.values()], *examples[1:])
