@@ -54,9 +54,10 @@ ps_status ps_layouts_search(ps_context *context, const char *config, const ps_cl
     arena *a = arena_new(&t.scratch);
     ps_layouts *found = arena_alloc(a, 1, sizeof *found);
     *found = (ps_layouts){.arena = a, .workload = read_workload(a, config, &options)};
-    found->ranking =
+    ranking ranked =
         rank_layouts(a, &found->workload, count_of(context, "top", options.top, USUAL_TOP, MOST_TOP));
-    found->first_layers = spell_layers(a, &found->ranking.items->layout, found->ranking.items->layers);
+    found->ranking = ranked;
+    found->first_layers = spell_layers(a, &ranked.items->layout, ranked.items->layers);
     arena_detach(a);
     *layouts = found;
   }
