@@ -57,6 +57,33 @@ def test_the_native_engine_too_where_the_rows_do_not_divide(name):
     assert_trains_as_torch(Model(loss=MORE_LOSSES[name]), [batch()] * 2, micro_batches=4, engine="native")
 
 
+class ManyClasses(torch.nn.Module):
+    def __init__(self, more):
+        super().__init__()
+        self.more, self.layers = more, torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 9000))
+
+    def forward(self, x, y):
+        z = self.layers(x).float()
+        return torch.nn.functional.cross_entropy(z.view(-1, 9000), y.view(-1), ignore_index=7) + self.more(z)
+
+
+@pytest.mark.parametrize("more", [lambda _: 0, lambda z: z.logsumexp(-1).square().mean()])
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_many_classes_go_in_chunks_to_torchs_gradients(more, precision):
+    torch.manual_seed(0)
+    model, given = ManyClasses(more), {"x": torch.randn(2, 70, 4), "y": torch.randint(12, (2, 70))}
+    with torch.autocast("cpu", torch.bfloat16, precision == "bf16"):
+        loss = model(**given)
+    expected = torch.autograd.grad(loss, list(model.parameters()))
+    before = [x.detach().clone() for x in model.parameters()]
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 1), 2, 2, precision=precision)
+    assert trainer.evaluate(given).loss == pytest.approx(loss.item(), rel=1e-5)
+    assert trainer.step(given).loss == pytest.approx(loss.item(), rel=1e-5)
+    assert "torch.cross_entropy_backward" in trainer.plan.to_json()
+    for start, end, gradient in zip(before, model.parameters(), expected, strict=True):
+        assert (start - end - gradient).norm() < (1e-2 if precision == "bf16" else 1e-4) * gradient.norm()
+
+
 def test_a_contrastive_loss_is_a_mean_over_the_micro_batches():
     model = Model(loss=lambda _, z, y: torch.nn.functional.cross_entropy(z @ z.T, torch.arange(len(z))) / 2)
     parts = [model(**{key: x.chunk(2)[i] for key, x in batch().items()}).item() for i in range(2)]

@@ -32,9 +32,10 @@ def inlining_checkpoints(tell: Callable[[str], object]) -> Iterator[None]:
         yield
         tell("leave")
 
+    others: dict[str, Any] = dict.fromkeys(_NOT_REENTRANT, other)
     with (
         mock.patch.object(checkpoint.CheckpointFunction, "apply", reentrant),
-        mock.patch.multiple(checkpoint, **dict.fromkeys(_NOT_REENTRANT, other)),
+        mock.patch.multiple(checkpoint, **others),
     ):
         yield
 

@@ -254,8 +254,9 @@ class _Rank:
         result: Any
         args, kwargs = map_arg((node.args, node.kwargs), lambda x: values[step.sources[x]])
         parts = [(name, k, self.rank) for name, k in pipeline.parts.get(node, ())]
-        is_only_added = len(parts) == 1 and not self.uses[i][node] and parts[0] in self.sums.gradients
-        if is_only_added and shortcuts.add_in_place(self.sums.gradients[parts[0]], node.target, args):
+        is_only_added = len(parts) == 1 and node not in pipeline.steady and not self.uses[i][node]
+        total = self.sums.gradients.get(parts[0]) if is_only_added else None
+        if total is not None and shortcuts.add_in_place(total, node.target, args):
             result, parts = None, []
         elif node in self.steady:
             result = self.steady[node]
@@ -273,6 +274,7 @@ class _Rank:
             self.stored[pipeline.written[node]].copy_(result)
         for part in parts:
             if (total := self.sums.gradients.get(part)) is None:
-                self.sums.gradients[part] = result.clone()
+                is_own = is_only_added and node.target in shortcuts.MAKERS
+                self.sums.gradients[part] = result if is_own else result.clone()
             else:
                 total += result

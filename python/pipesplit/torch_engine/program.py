@@ -20,6 +20,7 @@ _FORWARD, _BACKWARD, _OPTIMIZE = '"forward"', '"backward"', '"optimize"'
 # Only their ratios matter to the cuts and the order.
 _FLOPS_PER_MICROSECOND, _BYTES_PER_MICROSECOND, _MICROSECONDS_PER_OP = 8e4, 2e4, 5
 _SPEED_OF_HALVES, _SPEED_OF_ATTENTION = 3.5, 0.8  # against products in 32 bits
+_FLOPS_PER_LOGIT = 100
 # The C library maps a block of this size anew each time, and then each page faults.
 _MAPPED_BYTES, _MAPPED_BYTES_PER_MICROSECOND = 32 << 20, 2e3
 
@@ -59,6 +60,8 @@ def _microseconds(node: Node) -> float:
     flops = 0.0
     if all(map(is_static, tensors)) and "scaled_dot_product" in target.__name__:
         flops = 4 * args[0].numel() * args[1].shape[-2] / _SPEED_OF_ATTENTION
+    elif "cross_entropy" in target.__name__:
+        flops = _FLOPS_PER_LOGIT * _elements(args[0])
     elif all(map(is_static, tensors)) and target.overloadpacket in flop_registry:
         flops = flop_registry[target.overloadpacket](*args, **kwargs, out_val=result)
         flops /= _SPEED_OF_HALVES if tensors[0].element_size() == 2 else 1

@@ -15,6 +15,9 @@ _ATTENTIONS = {
     aten._scaled_dot_product_flash_attention_for_cpu.default: 4,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: 7,
 }
+_ADDED_AT_ONCE = 1 << 17  # elements; on a CPU, torch first widens all that it is given
+#: Their results are tensors of their own, which a sum may start in.
+MAKERS = (aten.mm.default, aten._to_copy.default, aten.embedding_dense_backward.default)
 
 
 def steady_nodes(trace: Trace) -> set[Node]:
@@ -45,10 +48,24 @@ def call(target: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
 
 
 def add_in_place(total: torch.Tensor, target: Any, args: Any) -> bool:
-    """Adds an embedding's gradient with no table between. On a GPU that would have no fixed order."""
-    if target is not aten.embedding_dense_backward.default or args[4] or not total.is_cpu:
+    """Adds an op's result to a parameter's gradient, if it can do so with no tensor of that size between."""
+    if target is aten.mm.default:
+        total.addmm_(*args)
+    elif (
+        target is aten._to_copy.default
+        and args[0].dim()
+        and args[0].element_size() < total.element_size()
+        and args[0].device == total.device
+    ):
+        rows = max(1, _ADDED_AT_ONCE * len(total) // max(1, total.numel())) if total.is_cpu else len(total)
+        for part, narrow in zip(total.split(rows), args[0].split(rows), strict=True):
+            part += narrow
+    elif (
+        target is aten.embedding_dense_backward.default and not args[4] and total.is_cpu
+    ):  # a GPU has no fixed order
+        gradient, ids, _, padding, _ = args
+        ids, gradient = ids.flatten(), gradient.reshape(-1, total.shape[1])
+        total.index_add_(0, ids, gradient.masked_fill((ids == padding)[:, None], 0))
+    else:
         return False
-    rows, ids, _, padding, _ = args
-    ids, rows = ids.flatten(), rows.reshape(-1, total.shape[1])
-    total.index_add_(0, ids, rows.masked_fill((ids == padding)[:, None], 0))
     return True

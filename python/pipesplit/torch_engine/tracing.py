@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from .._library import Error
 from .batches import MicroBatch
 from .checkpointing import inlining_checkpoints, mark_in_trace
+from .cross_entropy import fuse_cross_entropies
 from .statistics import (
     MARK,
     Marking,
@@ -177,6 +178,8 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
 def _parts_of(gradient: Node) -> list[Node]:
     """Autograd adds up a tied parameter's gradients, which may well be made on different ranks."""
     operands = gradient.all_input_nodes
+    if gradient.target is aten.t.default and operands[0].target is aten.t.default:
+        return _parts_of(operands[0].all_input_nodes[0])
     is_plain_sum = gradient.target is aten.add.Tensor and len(operands) == 2 and not gradient.kwargs
     if not is_plain_sum or any(x.meta["val"].shape != gradient.meta["val"].shape for x in operands):
         return [gradient]
@@ -191,6 +194,7 @@ def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
             "forward branches on the values in a tensor, so it has no one graph; use torch.where, or decide "
             "outside the model"
         ) from cause
+    fuse_cross_entropies(module.graph)
     real, nodes = objective.tensors(), list(module.graph.nodes)
     given = [node for node in nodes if node.op == "placeholder"]
     stored = dict(zip(given, real, strict=False))
