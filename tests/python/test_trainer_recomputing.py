@@ -1,5 +1,7 @@
 """A Trainer that recomputes holds less, and gives the same bits."""
 
+import contextlib
+import copy
 import json
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
-from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts  # noqa: E402
 
 import pipesplit  # noqa: E402
 
@@ -77,3 +79,59 @@ def test_a_checkpoint_of_its_own_is_refused_where_it_would_draw_anew():
     model.first.register_forward_hook(lambda _module, _given, x: Again.apply(x))
     with pytest.raises(pipesplit.Error, match="sets torch's random generator"):
         train(model)
+
+
+class Odd(nn.Module):
+    def __init__(self, middle):
+        super().__init__()
+        torch.manual_seed(0)
+        self.middle, self.a, self.b, self.c = middle, nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.register_buffer("moments", torch.ones(2, 8))
+
+    def forward(self, x, y):
+        h = self.a(x)
+        return nn.functional.cross_entropy(self.c(self.middle(self, h) + h), y)
+
+
+def with_contexts(make):
+    return lambda m, h: checkpoint(m.b, h, use_reentrant=False, context_fn=make)
+
+
+MIDDLES = {
+    "statistics of any name": lambda m, h: nn.functional.batch_norm(
+        m.b(h), m.moments[0], m.moments[1], training=True
+    ),
+    "a context": with_contexts(lambda: (torch.no_grad(), contextlib.nullcontext())),
+    "a selective checkpoint": with_contexts(lambda: create_selective_checkpoint_contexts([])),
+    "a result in a list": lambda m, h: sum(checkpoint(lambda x: (x * x, [m.b(x)]), h, use_reentrant=True)[1]),
+    "results in a tuple": lambda m, h: sum(checkpoint(lambda x: (x * x, m.b(x)), h, use_reentrant=True)),
+}
+
+
+@pytest.mark.parametrize("name", MIDDLES)
+def test_odd_parts_train_as_in_torch(name):
+    model, given = (
+        Odd(MIDDLES[name]),
+        {"x": torch.randn(16, 8), "y": torch.randint(8, (16,), dtype=torch.uint8)},
+    )
+    oracle = copy.deepcopy(model)
+    oracle(**given).backward()
+    torch.optim.SGD(oracle.parameters(), 0.1).step()
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 0.1), 2, recompute=True)
+    trainer.step(given)
+    torch.testing.assert_close(trainer.state_dict(), dict(oracle.state_dict()))
+
+
+@pytest.mark.parametrize(
+    ("engine", "middle"),
+    [
+        ("native", lambda _, h: torch.manual_seed(1) and nn.functional.dropout(h)),
+        ("torch", lambda _, h: torch.default_generator.manual_seed(1) and nn.functional.dropout(h)),
+        ("torch", lambda _, h: h * torch.rand(8, generator=torch.Generator())),
+    ],
+)
+def test_a_generator_that_the_model_steers_is_refused(engine, middle):
+    model = Odd(middle)
+    trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 0.1), engine=engine)
+    with pytest.raises(pipesplit.Error, match="(?i)generator"):
+        trainer.step({"x": torch.randn(16, 8), "y": torch.randint(8, (16,))})

@@ -8,10 +8,16 @@ from unittest import mock
 import torch
 from torch.fx import Graph, Node
 from torch.utils import checkpoint
+from torch.utils._pytree import tree_map, tree_map_only
 
 from .statistics import MARK, marks_in
 
 _NOT_REENTRANT = [name for name in vars(checkpoint) if name.startswith("_checkpoint_without_reentrant")]
+
+
+def _followed(result: Any) -> Any:
+    """A reentrant checkpoint's backward pass does not look for tensors in a list or a dict."""
+    return result if torch.is_tensor(result) else tree_map_only(torch.Tensor, torch.Tensor.detach, result)
 
 
 @contextlib.contextmanager
@@ -25,11 +31,19 @@ def inlining_checkpoints(tell: Callable[[str], object]) -> Iterator[None]:
         with contextlib.nullcontext() if is_reached else torch.no_grad():
             result = function(*args)
         tell("leave")
-        return result
+        return tree_map(_followed, result, is_leaf=lambda x: x is not result or not isinstance(x, tuple))
 
-    def other(*_: Any, **__: Any) -> Iterator[None]:
+    def other(*args: Any, **kwargs: Any) -> Iterator[None]:
+        make_contexts = kwargs.get("context_fn") or (args[2] if len(args) > 2 and callable(args[2]) else None)
+        context = make_contexts()[0] if make_contexts else None
         tell("enter")
-        yield
+        # torch's own context only chooses what to keep.
+        with (
+            contextlib.nullcontext()
+            if not context or type(context).__module__ == checkpoint.__name__
+            else context
+        ):
+            yield
         tell("leave")
 
     others: dict[str, Any] = dict.fromkeys(_NOT_REENTRANT, other)

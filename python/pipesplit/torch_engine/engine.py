@@ -68,10 +68,10 @@ class TorchEngine:
             yield replica, self._pipeline_for(alike, trains, setting), alike
 
     def _refresh(self, pipeline: Pipeline, stored: dict[str, torch.Tensor]) -> None:
+        moved = {pipeline.trace.stored[node] for node in pipeline.trace.moved}
         for name, users in pipeline.users_of_tensors().items():
             self.holdings.bring(name, stored[name], users)
-            # Batch norm changes its statistics without saying so.
-            if users and not isinstance(stored[name], torch.nn.Parameter) and "running_" in name:
+            if users and name in moved:
                 self.holdings.change(name, users[0])
         for new, name in pipeline.written.items():
             self.holdings.change(name, pipeline.rank_of[new])

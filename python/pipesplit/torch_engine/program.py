@@ -12,7 +12,7 @@ from torch.utils.flop_counter import flop_registry
 from .checkpointing import checkpointed_parts
 from .shortcuts import steady_nodes
 from .statistics import ancestors_of
-from .tracing import Trace
+from .tracing import Trace, statistics_moved_by
 
 DTYPES = {torch.bool: "bool", torch.uint8: "u8", torch.int8: "i8", torch.int32: "i32", torch.int64: "i64"}
 DTYPES |= {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
@@ -107,6 +107,7 @@ def _repeatable(trace: Trace, forward: set[Node], recompute: bool) -> set[Node]:
     nodes = set(forward) if recompute else forward.intersection(node for part in parts for node in part)
     for part in parts:
         nodes -= {node for node in part if forward.intersection(node.users) - part}
+    nodes -= set(filter(statistics_moved_by, nodes))
     steady = steady_nodes(trace)
     return nodes - steady - {user for x in trace.stored.keys() - steady for user in x.users}
 

@@ -22,9 +22,7 @@ MAKERS = (aten.mm.default, aten._to_copy.default, aten.embedding_dense_backward.
 
 def steady_nodes(trace: Trace) -> set[Node]:
     """Those with one value for all of a step's micro-batches, such as a weight's cast."""
-    steady = {
-        node for node, name in trace.stored.items() if node not in trace.writes and "running_" not in name
-    }
+    steady = trace.stored.keys() - trace.writes - trace.moved
     for node in trace.module.graph.nodes:
         is_pure = node.op == "call_function" and node.target is not MARK and not is_random(node)
         if node.op == "get_attr" or is_pure and steady.issuperset(node.all_input_nodes):

@@ -55,6 +55,8 @@ class Marking(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
             return _total(args[0].where(kept, 0).sum(), args[0]) / MARK(kept.sum(), "sum")
         if func in _LABELLED:
             given = inspect.signature(func).bind(*args, **kwargs).arguments
+            if given["target"].dtype == torch.uint8:
+                given["target"] = given["target"].long()
             if given.get("reduction", "mean") == "mean" and not given["target"].is_floating_point():
                 return _total(func(**given | {"reduction": "sum"}), given["input"]) / _count_of_labels(given)
         result = func(*args, **kwargs)

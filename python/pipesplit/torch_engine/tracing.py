@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .._library import Error
+from ..torch_import.habits import watching_generator
 from .batches import MicroBatch
 from .checkpointing import inlining_checkpoints, mark_in_trace
 from .cross_entropy import fuse_cross_entropies
@@ -82,6 +82,7 @@ class Trace:
     #: Each trained parameter's gradient, as the parts that its uses give.
     gradients: dict[str, list[Node]]
     writes: dict[Node, Node]  # for each buffer that forward changes, its new value
+    moved: set[Node]  # the buffers that batch norm changes in place
     counts: list[Node] = field(default_factory=list)
     counts_late: bool = False  # some are known only after the forward pass
     guards: list[Node] = field(default_factory=list)
@@ -154,18 +155,18 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
         batch.tensors,
         torch.ones((), device=device),
     )
-    watched = mock.Mock(wraps=torch.default_generator)
     with (
         _refusing_python_state(objective),
-        mock.patch.object(torch.random, "default_generator", watched),
+        watching_generator() as refuse_set_generator,
         inlining_checkpoints(mark_in_trace),
         torch.enable_grad(),
     ):
         module: GraphModule = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
-    if (watched.set_state.called or watched.manual_seed.called) and any(map(is_random, module.graph.nodes)):
+    draws = list(filter(is_random, module.graph.nodes))
+    refuse_set_generator(bool(draws))
+    if any(_arguments_of(node).get("generator") is not None for node in draws):
         raise Error(
-            "the model sets torch's random generator, as a checkpoint of its own does, but in a trace "
-            "each draw is new; use torch.utils.checkpoint, or recompute=True"
+            "forward draws from a torch.Generator of its own, which a trace cannot keep; leave it out"
         )
     if any(getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in module.graph.nodes):
         plain = ([x.detach() for x in real.values()], *examples[1:])
@@ -202,7 +203,8 @@ def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
     trained = [name for name, x in real.items() if x.requires_grad]
     writes = {n.args[0]: n.args[1] for n in nodes if n.target is aten.copy_.default and n.args[0] in stored}
     parts = {name: _parts_of(x) for name, x in zip(trained, gradients, strict=True) if x is not None}
-    made = Trace(module, stored, given[len(real) : -1], given[-1], loss, parts, writes)
+    moved = ancestors_of([x for node in nodes for x in statistics_moved_by(node)]).intersection(stored)
+    made = Trace(module, stored, given[len(real) : -1], given[-1], loss, parts, writes, moved)
 
     def is_known_early(node: Node) -> bool:
         is_state = node in stored and (isinstance(real[stored[node]], torch.nn.Parameter) or node in writes)
@@ -217,13 +219,24 @@ def _trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:
     return made
 
 
-def is_random(node: Node) -> bool:
+def _arguments_of(node: Node) -> dict[str, Any]:
     target: Any = node.target
-    if torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
-        return False
     names = [argument.name for argument in target._schema.arguments]
-    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    return "dropout_p" not in names or bool(given.get("dropout_p"))
+    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_random(node: Node) -> bool:
+    is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_tagged and bool(_arguments_of(node).get("dropout_p", True))
+
+
+def statistics_moved_by(node: Node) -> list[Node]:
+    """Batch norm changes them without saying so."""
+    if not isinstance(node.target, torch._ops.OpOverload) or "batch_norm" not in node.target.__name__:
+        return []
+    given = _arguments_of(node)
+    moves = given.get("training", True) and "backward" not in node.target.__name__
+    return [x for name, x in given.items() if moves and name.startswith("running_") and x is not None]
 
 
 def trace(objective: Objective, batch: MicroBatch, trains: bool) -> Trace:

@@ -78,6 +78,9 @@ class _Import:
             results = lowering.run(exported.graph_module, placeholders)
         if lowering.unsupported:
             raise UnsupportedOps(lowering.unsupported)
+        self.wrapper.watch.refuse_set_generator(
+            any(op.name == "dropout" or op.attrs.get("dropout") for op in self.graph.ops)
+        )
         self.graph.scope = ""
         return [Call(self.graph, self.constants, "output", None).value(x) for x in results]
 

@@ -1,7 +1,9 @@
 """What a model does that torch.export leaves out of its graph without a word."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -23,6 +25,25 @@ def _backward_nodes(outputs: Iterable[torch.Tensor]) -> set[Any]:
             found.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return found
+
+
+@contextlib.contextmanager
+def watching_generator() -> Iterator[Callable[[bool], None]]:
+    """Gives what refuses a model that has set torch's generator meanwhile, if it is told that the model draws."""
+    watched = mock.Mock(wraps=torch.default_generator)
+
+    def refuse(draws: bool) -> None:
+        if draws and (watched.set_state.called or watched.manual_seed.called):
+            raise Error(
+                "the model sets torch's random generator, as a checkpoint of its own does, but in a trace "
+                "each draw is new; take that out, or use torch.utils.checkpoint"
+            )
+
+    with (
+        mock.patch.object(torch, "default_generator", watched),
+        mock.patch.object(torch.random, "default_generator", watched),
+    ):
+        yield refuse
 
 
 def attributes_of(model: torch.nn.Module) -> dict[str, Any]:
@@ -61,7 +82,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     ) -> tuple[torch.Tensor, ...]:
         before = dict(model.named_buffers(remove_duplicate=False))
         self._traced = {self._ids[name]: x for name, x in model.named_parameters() if name in self._ids}
-        with self:
+        with self, watching_generator() as self.refuse_set_generator:
             outputs = forward()
         self._traced = {}
         after = dict(model.named_buffers(remove_duplicate=False))
