@@ -126,7 +126,7 @@ def test_odd_parts_train_as_in_torch(name):
     ("engine", "middle"),
     [
         ("native", lambda _, h: torch.manual_seed(1) and nn.functional.dropout(h)),
-        ("torch", lambda _, h: torch.default_generator.manual_seed(1) and nn.functional.dropout(h)),
+        ("torch", lambda _, h, own=torch.default_generator: own.manual_seed(1) and nn.functional.dropout(h)),
         ("torch", lambda _, h: h * torch.rand(8, generator=torch.Generator())),
     ],
 )

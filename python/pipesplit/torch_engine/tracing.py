@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._library import Error
-from ..torch_import.habits import watching_generator
+from ..torch_import.generators import GeneratorWatch
 from .batches import MicroBatch
 from .checkpointing import inlining_checkpoints, mark_in_trace
 from .cross_entropy import fuse_cross_entropies
@@ -126,9 +127,22 @@ def _refusing_python_state(objective: Objective) -> Iterator[None]:
         raise Error("forward draws from Python's or NumPy's generator, which a trace cannot do; use torch's")
 
 
+class _LookingAtDraws(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    def __init__(self, generators: GeneratorWatch) -> None:
+        super().__init__()
+        self._generators = generators
+
+    def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self._generators.look()
+        return func(*args, **(kwargs or {}))
+
+
 def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule:
     real = objective.tensors()
     device = batch.tensors[0].device
+
+    generators = GeneratorWatch()
 
     def step(stored: list[torch.Tensor], inputs: list[torch.Tensor], share: torch.Tensor) -> Any:
         given = dict(zip(real, stored, strict=True))
@@ -150,6 +164,10 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
                 old.detach().copy_(new.detach())
         return marked, *gradients
 
+    def watched_step(stored: list[torch.Tensor], inputs: list[torch.Tensor], share: torch.Tensor) -> Any:
+        with _LookingAtDraws(generators):
+            return step(stored, inputs, share)
+
     examples = (
         [x.detach().requires_grad_(x.requires_grad) for x in real.values()],
         batch.tensors,
@@ -157,13 +175,16 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
     )
     with (
         _refusing_python_state(objective),
-        watching_generator() as refuse_set_generator,
+        generators.watching(),
         inlining_checkpoints(mark_in_trace),
         torch.enable_grad(),
     ):
-        module: GraphModule = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+        module: GraphModule = make_fx(watched_step, tracing_mode="fake", _allow_non_fake_inputs=True)(
+            *examples
+        )
     draws = list(filter(is_random, module.graph.nodes))
-    refuse_set_generator(bool(draws))
+    if draws:
+        generators.refuse_if_set()
     if any(_arguments_of(node).get("generator") is not None for node in draws):
         raise Error(
             "forward draws from a torch.Generator of its own, which a trace cannot keep; leave it out"

@@ -78,9 +78,8 @@ class _Import:
             results = lowering.run(exported.graph_module, placeholders)
         if lowering.unsupported:
             raise UnsupportedOps(lowering.unsupported)
-        self.wrapper.watch.refuse_set_generator(
-            any(op.name == "dropout" or op.attrs.get("dropout") for op in self.graph.ops)
-        )
+        if any(op.name == "dropout" or op.attrs.get("dropout") for op in self.graph.ops):
+            self.wrapper.watch.generators.refuse_if_set()
         self.graph.scope = ""
         return [Call(self.graph, self.constants, "output", None).value(x) for x in results]
 

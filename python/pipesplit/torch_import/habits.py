@@ -1,9 +1,7 @@
 """What a model does that torch.export leaves out of its graph without a word."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -11,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 
 from .._library import Error
+from .generators import GeneratorWatch
 
 _HOOKS = (torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
 _NO_HOOKS = "pipesplit calls no backward hook; remove it, or write its effect into forward with detach()"
@@ -25,25 +24,6 @@ def _backward_nodes(outputs: Iterable[torch.Tensor]) -> set[Any]:
             found.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return found
-
-
-@contextlib.contextmanager
-def watching_generator() -> Iterator[Callable[[bool], None]]:
-    """Gives what refuses a model that has set torch's generator meanwhile, if it is told that the model draws."""
-    watched = mock.Mock(wraps=torch.default_generator)
-
-    def refuse(draws: bool) -> None:
-        if draws and (watched.set_state.called or watched.manual_seed.called):
-            raise Error(
-                "the model sets torch's random generator, as a checkpoint of its own does, but in a trace "
-                "each draw is new; take that out, or use torch.utils.checkpoint"
-            )
-
-    with (
-        mock.patch.object(torch, "default_generator", watched),
-        mock.patch.object(torch.random, "default_generator", watched),
-    ):
-        yield refuse
 
 
 def attributes_of(model: torch.nn.Module) -> dict[str, Any]:
@@ -68,10 +48,12 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
         self.output_names: list[str] = []
         #: Each autograd.Function that was applied. Its backward may well be the derivative of its forward.
         self.functions: set[Any] = set()
+        self.generators = GeneratorWatch()
         self._assigned: list[str] = []
         self._hooks = self._infers = False
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.generators.look()
         self._hooks |= func in _HOOKS
         self._infers |= torch.is_inference_mode_enabled()
         args, kwargs = tree_map_only(torch.Tensor, lambda x: self._traced.get(id(x), x), (args, kwargs or {}))
@@ -82,7 +64,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     ) -> tuple[torch.Tensor, ...]:
         before = dict(model.named_buffers(remove_duplicate=False))
         self._traced = {self._ids[name]: x for name, x in model.named_parameters() if name in self._ids}
-        with self, watching_generator() as self.refuse_set_generator:
+        with self.generators.watching(), self:
             outputs = forward()
         self._traced = {}
         after = dict(model.named_buffers(remove_duplicate=False))
