@@ -84,6 +84,12 @@ def test_many_classes_go_in_chunks_to_torchs_gradients(more, precision):
         assert (start - end - gradient).norm() < (1e-2 if precision == "bf16" else 1e-4) * gradient.norm()
 
 
+def test_an_op_with_a_graph_inside_is_refused_by_name():
+    model = ManyClasses(lambda z: torch.cond(z.sum() > 0, torch.sin, torch.cos, (z,)).mean())
+    with pytest.raises(pipesplit.Error, match="cond"):
+        pipesplit.Trainer(model, sgd(model)).step({"x": torch.randn(2, 4), "y": torch.tensor([1, 2])})
+
+
 def test_a_contrastive_loss_is_a_mean_over_the_micro_batches():
     model = Model(loss=lambda _, z, y: torch.nn.functional.cross_entropy(z @ z.T, torch.arange(len(z))) / 2)
     parts = [model(**{key: x.chunk(2)[i] for key, x in batch().items()}).item() for i in range(2)]

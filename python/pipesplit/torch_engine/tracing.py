@@ -128,11 +128,17 @@ def _refusing_python_state(objective: Objective) -> Iterator[None]:
 
 
 class _LookingAtDraws(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    supports_higher_order_operators = True  # so as to name them
+
     def __init__(self, generators: GeneratorWatch) -> None:
         super().__init__()
         self._generators = generators
 
     def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise Error(
+                f"forward uses torch's {func.name()}, which has a graph inside it; write it with plain ops"
+            )
         if torch.Tag.nondeterministic_seeded in func.tags:
             self._generators.look()
         return func(*args, **(kwargs or {}))
