@@ -28,6 +28,7 @@ SCHEDULES = ("1F1B", "FThenB", "Eager1F1B", "VPP", "ZBH1", "ZBVPP")
 _Json = dict[str, Any]
 _OP_LINE = re.compile(r'^    \([^)]*\) = "(.*)$', re.MULTILINE)
 _STRING = r'"(?:\\"|[^"])*"'
+_KEPT = re.compile(rf'builtin\.shadow_output".*[{{,]output_name:({_STRING})')
 _SET_BY_SPLIT = re.compile(
     r"[{,](op_role|dynamic_shape|use_calc_stream|scheduling_priority|execution_stream|force_record_event"
     rf"|event_to_record|events_to_wait):({_STRING}|\[(?:{_STRING},?)*\]|[-\w]+)"
@@ -77,7 +78,7 @@ def _unquote(text: str) -> str:
 
 def set_attributes(op: Any, line: str) -> None:
     """Carries over what splitting may have set: the role, the stream and the events."""
-    for key, text in _SET_BY_SPLIT.findall(line):
+    for key, text in _SET_BY_SPLIT.findall(line, line.find("{"), line.rfind("}")):
         if text.startswith('"'):
             op.set_str_attr(key, _unquote(text))
         elif text.startswith("["):
@@ -99,10 +100,11 @@ class _Rebuilder:
         self.keeps = set()
         self.naming = set()  # the ops that give a value a name
         for index, op in enumerate(self.ops):
-            if op.name() in ("pd_op.data", "builtin.parameter"):
+            kind = op.name()
+            if kind in ("pd_op.data", "builtin.parameter"):
                 self.named.setdefault(op.result(0).name, op.result(0))
                 self.naming.add(index)
-            elif op.name() == "builtin.shadow_output":
+            elif kind == "builtin.shadow_output":
                 self.named.setdefault(op.str_attr("output_name"), op.operand_source(0))
                 self.keeps.add(index)
 
@@ -150,7 +152,7 @@ class _Rebuilder:
         index, has_first_half, is_whole_backward = 0, False, described["type"] == "backward"
         whole = pir.CloneOptions(True, True, True)
         for line in _OP_LINE.finditer(described["text"]):
-            kept = re.match(rf'builtin\.shadow_output".*[{{,]output_name:({_STRING})', line[1])
+            kept = _KEPT.match(line[1])
             name = _unquote(kept[1]) if kept else None
             is_source = waiting and waiting[-1] in self.keeps
             if name is not None and not (is_source and self.ops[waiting[-1]].str_attr("output_name") == name):

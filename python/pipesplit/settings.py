@@ -47,7 +47,7 @@ def setting_of(objective: torch.nn.Module, of_constant: Callable[[torch.Tensor],
     def visit(x: Any, depth: int) -> None:
         if isinstance(x, _PLAIN):
             found.append(x if x == x else "nan")
-        elif id(x) not in seen:
+        elif isinstance(x, dict | list | tuple) or id(x) not in seen:  # export leaves copies of shared ones
             seen[id(x)] = x
             if isinstance(x, torch.Tensor):
                 own = id(x) if id(x) in stored else of_constant(x)

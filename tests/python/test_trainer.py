@@ -103,6 +103,7 @@ def test_the_native_engine_names_what_it_lacks_and_follows_a_changed_buffer():
         pipesplit.Trainer(model, sgd(model), 2, 3, "native").step(batch())
     model = Model(lambda model, h: model.inner(h) * model.gain)
     model.register_buffer("gain", torch.ones(1))
+    model.names = model.inner.names = {"a": "which export parts into two dicts"}
     trainer = pipesplit.Trainer(model, torch.optim.SGD(model.parameters(), 0), 2, 3, "native")
     first, plan = trainer.step(batch()).loss, trainer.plan
     assert trainer.step(batch()).loss == first and trainer.plan is plan

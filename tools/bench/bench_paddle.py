@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -131,6 +132,7 @@ def main() -> None:
     need_package("paddle")
     sys.path.insert(0, str(ROOT / "python"))
     importlib.import_module("pipesplit.paddle")
+    warnings.filterwarnings("ignore", ".*which nothing accumulates")  # this program is never run
     rows: dict[str, list[float]] = {}
     for _ in range(3):
         program = build_program()
