@@ -41,6 +41,7 @@ static bool is_small(const module *m) {
 static const ps_plan *compile_probe(arena *a, const module *like, const ps_layout *asked) {
   ps_layout layout = *asked;
   layout.schedule = layout.costs = layout.hardware = layout.cut_forward = layout.cut_backward = NULL;
+  layout.layers = NULL;
   layout.network = 0;
   layout.memory_limit = layout.chunks = layout.recompute = 0;
   const module *sized = like && module_is_native(like) ? fit_program(a, like, &layout) : NULL;
@@ -192,7 +193,6 @@ static const char *measure_for_search(arena *a, const char *config, ps_cluster_o
   fail_unless_ok(context, ps_layouts_search(context, config, &options, &rough));
   arena_defer(a, destroy_layouts, rough);
   ps_layouts_first(rough, &layout);
-  layout.layers = NULL; /* its kernels are timed on one stage */
   module *m;
   fail_unless_ok(context, ps_module_read(context, config, &m));
   arena_adopt(a, m->store);

@@ -204,6 +204,12 @@ def test_split_takes_hardware_and_cuts_between_layers(cli):
     assert '"Et*4|t*4L"' in cli("export", cli.write("plan.json", h100), "--to", "megatron").stdout
 
 
+def test_this_machine_is_measured_for_a_model_with_layers_in_chunks(cli):
+    flags = "--pp 2 --chunks 2 --micro-batches 2 --schedule interleaved --layers 1,2,2,1 --hardware this"
+    plan = cli.json("split", cli.write("config.json", TINY), *flags.split())
+    assert plan["hardware"] == "this machine" and plan["layout"]["stages"] == 4
+
+
 def test_this_machine_is_measured(cli):
     cli("hardware", "this", "-o", "this.json")
     measured = json.loads((cli.folder / "this.json").read_text())
