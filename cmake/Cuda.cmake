@@ -60,6 +60,19 @@ function(add_gpu_module target name folder)
   add_to_gpu_target(${target})
 endfunction()
 
+# Sets `result` to the objects that `command`, a compiler and its flags, makes of the remaining arguments.
+function(compile_by_hand result how command)
+  set(objects "")
+  foreach(kernel IN LISTS ARGN)
+    get_filename_component(name ${kernel} NAME)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Compiling ${name} ${how}" VERBATIM
+      COMMAND ${command} -MD -MF ${object}.d -c ${kernel} -o ${object})
+    list(APPEND objects ${object})
+  endforeach()
+  set(${result} ${objects} PARENT_SCOPE)
+endfunction()
+
 # Sets `result` to the objects of these sources. nvcc is called by hand: enabling CMake's CUDA language would cost
 # every configuration a trial compilation.
 function(compile_kernels result)
@@ -75,13 +88,6 @@ function(compile_kernels result)
   if(PIPESPLIT_WERROR)
     list(APPEND flags -Werror=all-warnings -Xptxas=--warning-as-error)
   endif()
-  set(objects "")
-  foreach(kernel IN LISTS ARGN)
-    get_filename_component(name ${kernel} NAME)
-    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-    add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Compiling ${name} with nvcc" VERBATIM
-      COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -MD -MF ${object}.d -c ${kernel} -o ${object})
-    list(APPEND objects ${object})
-  endforeach()
+  compile_by_hand(objects "with nvcc" "${CUDAToolkit_NVCC_EXECUTABLE};${flags}" ${ARGN})
   set(${result} ${objects} PARENT_SCOPE)
 endfunction()

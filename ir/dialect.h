@@ -34,4 +34,9 @@ extern const dialect native_dialect;
 /* Never compare a dialect's address: the installed runtime library has a copy of this code. */
 static inline bool module_is_native(const module *m) { return m->dialect->is_native; }
 
+/* NULL for NO_VALUE, and for a value that does not persist. */
+static inline const char *persistent_name(const module *m, int v) {
+  return v != NO_VALUE && m->dialect->persists(m, v) ? m->dialect->shared_name(m, value_op(m, v)) : NULL;
+}
+
 #endif

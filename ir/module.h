@@ -134,16 +134,16 @@ bool op_bool(const op *o, const char *key);
 const char *op_string(const op *o, const char *key); /* NULL where absent */
 bool op_string_is(const op *o, const char *key, const char *choice);
 
-/* Whether the host says that an opaque op's gradients can be computed one at a time: by the gradient op with
- * the attribute `only`, the number of its one result among those that it would otherwise have. */
-static inline bool op_is_divisible(const op *o) {
-  const attr *said = o->kind == OP_OPAQUE ? op_attr(o, "divisible") : NULL;
+static inline bool host_says(const op *o, const char *key) {
+  const attr *said = op_attr(o, key);
   return said && said->kind == ATTR_BOOL && said->integer;
 }
+/* Whether the host says that an opaque op's gradients can be computed one at a time: by the gradient op with
+ * the attribute `only`, the number of its one result among those that it would otherwise have. */
+static inline bool op_is_divisible(const op *o) { return o->kind == OP_OPAQUE && host_says(o, "divisible"); }
 /* Whether it may be run again in place of keeping its results. Of an opaque op only the host can say so. */
 static inline bool op_is_repeatable(const op *o) {
-  const attr *said = op_attr(o, "repeatable");
-  return o->kind != OP_OPAQUE || (said && said->kind == ATTR_BOOL && said->integer);
+  return o->kind != OP_OPAQUE || host_says(o, "repeatable");
 }
 static inline bool op_draws(const op *o) {
   return o->kind == OP_DROPOUT || (o->kind == OP_ATTENTION && op_float(o, "dropout") > 0);

@@ -32,24 +32,20 @@ static const struct {
     [MODEL_MIXTRAL] = {"mixtral", 32000, 14336, 8, 131072, 0, 1e-5, 1e6},
 };
 
-static const cJSON *item_of(const model_config *c, const char *key) {
-  return json_find(c->document->root, key);
-}
-
 static bool is_given(const cJSON *item) { return item && !cJSON_IsNull(item); }
 
 /* transformers knows some keys by two names, and the first of these wins. */
 static const char *either(const model_config *c, const char *key, const char *other) {
-  return item_of(c, key) ? key : other;
+  return config_item(c, key) ? key : other;
 }
 
 static int64_t size_or(const model_config *c, const char *key, int64_t absent, int64_t most) {
-  return item_of(c, key) ? json_int(c->document, item_of(c, key), 1, most) : absent;
+  return config_item(c, key) ? json_int(c->document, config_item(c, key), 1, most) : absent;
 }
 
 static int64_t nullable_size(const model_config *c, const char *key, int64_t absent, int64_t null,
                              int64_t most) {
-  return cJSON_IsNull(item_of(c, key)) ? null : size_or(c, key, absent, most);
+  return cJSON_IsNull(config_item(c, key)) ? null : size_or(c, key, absent, most);
 }
 
 static double number_in(const model_config *c, const cJSON *item, double absent, double least, double most) {
@@ -61,11 +57,11 @@ static double number_in(const model_config *c, const cJSON *item, double absent,
 }
 
 static double fraction_or(const model_config *c, const char *key, double absent) {
-  return number_in(c, item_of(c, key), absent, 0, 1);
+  return number_in(c, config_item(c, key), absent, 0, 1);
 }
 
 static bool flag_or(const model_config *c, const char *key, bool absent) {
-  const cJSON *item = item_of(c, key);
+  const cJSON *item = config_item(c, key);
   if (item && !cJSON_IsBool(item)) json_fail(c->document, item, "\"%s\" must be true or false", key);
   return item ? cJSON_IsTrue(item) : absent;
 }
@@ -77,10 +73,10 @@ static const char *string_or(const model_config *c, const cJSON *item, const cha
 static void need_multiple(const model_config *c, const char *key, int64_t size, const char *part_key,
                           int64_t part) {
   if (size % part == 0) return;
-  const cJSON *item = item_of(c, part_key) ? item_of(c, part_key) : item_of(c, key);
+  const cJSON *item = config_item(c, part_key) ? config_item(c, part_key) : config_item(c, key);
   json_fail(c->document, item, "\"%s\" (%" PRId64 "%s) must be a multiple of \"%s\" (%" PRId64 "%s)", key,
-            size, item_of(c, key) ? "" : " by default", part_key, part,
-            item_of(c, part_key) ? "" : " by default");
+            size, config_item(c, key) ? "" : " by default", part_key, part,
+            config_item(c, part_key) ? "" : " by default");
 }
 
 static model_type read_type(const json_document *document) {
@@ -106,7 +102,7 @@ static void read_gpt2(model_config *c) {
       size_or(c, either(c, "max_position_embeddings", "n_positions"), defaults[c->type].positions, MOST_ROWS);
   c->intermediate = nullable_size(c, "n_inner", 4 * c->hidden, 4 * c->hidden, MOST_WIDTH);
   c->learns_positions = c->has_norm_bias = c->has_qkv_bias = c->has_output_bias = c->has_mlp_bias = true;
-  c->activation = string_or(c, item_of(c, "activation_function"), "gelu_new");
+  c->activation = string_or(c, config_item(c, "activation_function"), "gelu_new");
   c->norm_epsilon = fraction_or(c, "layer_norm_epsilon", defaults[c->type].epsilon);
   c->attention_dropout = fraction_or(c, "attn_pdrop", 0.1);
   c->residual_dropout = fraction_or(c, "resid_pdrop", 0.1);
@@ -129,7 +125,7 @@ static void read_rope(model_config *c) {
   rope_config *rope = &c->rope;
   const char *const spellings[] = {"rope_parameters", "rope_scaling"};
   for (int i = 0; i < 2; i++) {
-    const cJSON *item = item_of(c, spellings[i]);
+    const cJSON *item = config_item(c, spellings[i]);
     if (!is_given(item)) continue;
     if (!cJSON_IsObject(item))
       json_fail(c->document, item, "\"%s\" must be an object, or null", spellings[i]);
@@ -137,7 +133,7 @@ static void read_rope(model_config *c) {
   }
   rope->type = string_or(c, json_find(rope->keys, "rope_type"),
                          string_or(c, json_find(rope->keys, "type"), "default"));
-  rope->theta = number_in(c, item_of(c, "rope_theta"), defaults[c->type].theta, FLT_MIN, FLT_MAX);
+  rope->theta = number_in(c, config_item(c, "rope_theta"), defaults[c->type].theta, FLT_MIN, FLT_MAX);
   rope->theta = number_in(c, json_find(rope->keys, "rope_theta"), rope->theta, FLT_MIN, FLT_MAX);
   bool is_llama3 = !strcmp(rope->type, "llama3");
   rope->factor = is_llama3 || !strcmp(rope->type, "linear") ? rope_number(c, "factor") : 1;
@@ -169,10 +165,10 @@ static void read_experts(model_config *c) {
   c->experts = size_or(c, key, 8, MOST_EXPERTS);
   c->experts_per_token = size_or(c, "num_experts_per_tok", 2, MOST_EXPERTS);
   if (c->experts_per_token > c->experts)
-    json_fail(c->document, item_of(c, either(c, "num_experts_per_tok", key)),
+    json_fail(c->document, config_item(c, either(c, "num_experts_per_tok", key)),
               "\"num_experts_per_tok\" (%" PRId64 ") must be at most \"%s\" (%" PRId64 ")",
               c->experts_per_token, key, c->experts);
-  double coefficient = number_in(c, item_of(c, "router_aux_loss_coef"), 0.001, 0, FLT_MAX);
+  double coefficient = number_in(c, config_item(c, "router_aux_loss_coef"), 0.001, 0, FLT_MAX);
   c->router_loss = flag_or(c, "output_router_logits", false) ? coefficient : 0;
   c->router_jitter = fraction_or(c, "router_jitter_noise", 0);
 }
@@ -189,10 +185,10 @@ static void read_llama_family(model_config *c) {
   c->has_qkv_bias = c->has_output_bias || c->type == MODEL_QWEN2;
   c->has_mlp_bias = c->type == MODEL_LLAMA && flag_or(c, "mlp_bias", false);
   c->has_head_norms = c->type == MODEL_QWEN3;
-  c->activation = string_or(c, item_of(c, "hidden_act"), "silu");
+  c->activation = string_or(c, config_item(c, "hidden_act"), "silu");
   c->norm_epsilon = fraction_or(c, "rms_norm_eps", defaults[c->type].epsilon);
   c->attention_dropout = fraction_or(c, "attention_dropout", 0);
-  const cJSON *padding = item_of(c, "pad_token_id");
+  const cJSON *padding = config_item(c, "pad_token_id");
   /* As in torch, a negative one counts from the end. */
   if (is_given(padding))
     c->padding_token =
@@ -223,7 +219,7 @@ static const int64_t *read_windows(const model_config *c) {
   bool is_qwen = c->type == MODEL_QWEN2 || c->type == MODEL_QWEN3;
   bool slides = !is_qwen || flag_or(c, "use_sliding_window", false);
   int64_t window = slides ? nullable_size(c, "sliding_window", defaults[c->type].window, 0, MOST_ROWS) : 0;
-  const cJSON *types = item_of(c, "layer_types"), *full = item_of(c, "max_window_layers");
+  const cJSON *types = config_item(c, "layer_types"), *full = config_item(c, "max_window_layers");
   if (is_given(types) && c->type != MODEL_MIXTRAL) {
     read_layer_types(c, types, window, windows);
     return windows;

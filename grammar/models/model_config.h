@@ -52,6 +52,10 @@ typedef struct model_config {
   rope_config rope;
 } model_config;
 
+static inline const cJSON *config_item(const model_config *c, const char *key) {
+  return json_find(c->document->root, key);
+}
+
 /* `path` is the file, or a folder that holds config.json. The result lives in `a`. */
 const model_config *model_config_read(arena *a, const char *path);
 const model_config *model_config_of(const json_document *document);

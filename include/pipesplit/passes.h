@@ -9,10 +9,10 @@ extern "C" {
 #endif
 
 /* Runs the passes named in `passes`, separated by commas. The library reads these attributes:
- *   pp_degree, num_micro_batches, vpp_degree, schedule_mode, dp_degree, mp_degree, ep_degree   as in
- * ps_layout memory_limit, objective, costs, precision, recompute, shard_optimizer, split_backward,
- *   cut_forward, cut_backward, micro_batch_size, sequence, optimizer, sequence_parallel,
- *   selective_recompute   likewise
+ *   pp_degree, num_micro_batches, vpp_degree, schedule_mode, dp_degree, mp_degree, ep_degree
+ *     as in ps_layout
+ *   memory_limit, objective, costs, precision, recompute, shard_optimizer, split_backward, cut_forward,
+ *   cut_backward, micro_batch_size, sequence, optimizer, sequence_parallel, selective_recompute   likewise
  *   enable_send_recv_overlap   as overlap_messages
  *   enable_backward_forward_overlap   both cuts are "auto", unless they are given
  *   pp_stage   the module is the program of that one pipeline rank

@@ -160,3 +160,9 @@ void notify(ps_context *context, ps_severity severity, location where, const cha
   report(context, severity, where, format, arguments);
   va_end(arguments);
 }
+
+quietness trap_report_only_errors(trap *t) {
+  quietness was = t->quiet;
+  if (was == REPORTS_ALL) t->quiet = REPORTS_ERRORS;
+  return was;
+}

@@ -59,6 +59,8 @@ typedef struct location {
 #define QUIET_TRAP(context, t) setjmp(*trap_open_quiet(context, t)) == 0 /* with REPORTS_NOTHING */
 jmp_buf *trap_open(ps_context *context, trap *t);
 jmp_buf *trap_open_quiet(ps_context *context, trap *t);
+/* Has an open trap report no more than errors. Returns its `quiet` as it was, to be put back. */
+quietness trap_report_only_errors(trap *t);
 ps_status trap_close(trap *t);
 
 noreturn void fail(ps_context *context, ps_status status, const char *format, ...) PRINTF_LIKE(3);

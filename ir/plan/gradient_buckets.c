@@ -17,15 +17,11 @@ typedef struct ready_sums {
   name_map by_state;
 } ready_sums;
 
-static const char *state_name(const module *m, int v) {
-  return v != NO_VALUE && m->dialect->persists(m, v) ? m->dialect->shared_name(m, value_op(m, v)) : NULL;
-}
-
 /* One that nothing else touches stays where it is listed. */
 static void list_sums(arena *a, ready_sums *all, const module *m, int program, int job_index) {
   for (int i = 0; i < m->op_count; i++) {
     if (m->ops[i].kind != OP_SUM_REPLICAS) continue;
-    name_map_add(&all->by_state, state_name(m, op_args(m, &m->ops[i])[0]), all->count);
+    name_map_add(&all->by_state, persistent_name(m, op_args(m, &m->ops[i])[0]), all->count);
     all->items = arena_grow(a, all->items, (size_t)all->count, sizeof *all->items);
     all->items[all->count] = (ready_sum){job_index, i, all->count, program, &m->ops[i]};
     all->count++;
@@ -35,7 +31,7 @@ static void list_sums(arena *a, ready_sums *all, const module *m, int program, i
 static void note_uses(ready_sums *all, const module *m, int job_index) {
   for (int i = 0; i < m->op_count; i++)
     for (int k = 0; k < m->ops[i].arg_count; k++) {
-      const char *name = state_name(m, op_args(m, &m->ops[i])[k]);
+      const char *name = persistent_name(m, op_args(m, &m->ops[i])[k]);
       int number = name ? name_map_get(&all->by_state, name) : -1;
       if (number < 0) continue;
       all->items[number].job = job_index;

@@ -126,4 +126,12 @@ static inline bool job_is_message(job_type type) {
 /* Such as "forward (stage 1, micro-batch 3)". */
 const char *describe_job(arena *a, job j);
 
+/* The first with the largest peak, as an index into `ranks`. */
+static inline int plan_fullest_rank(const ps_plan *plan) {
+  int fullest = 0;
+  for (int r = 1; r < plan->rank_count; r++)
+    if (plan->ranks[r].peak_bytes > plan->ranks[fullest].peak_bytes) fullest = r;
+  return fullest;
+}
+
 #endif

@@ -29,6 +29,7 @@ typedef struct forecast {
   double step, times[TIME_USE_COUNT];    /* in microseconds; those add up to this */
   double peak, memory[MEMORY_USE_COUNT]; /* on the fullest GPU, in whole bytes; likewise */
   state_bytes *states;                   /* on each rank */
+  double planned_step;                   /* by its plan, where that has been compiled */
   int fullest_rank;
   bool fits;
 } forecast;

@@ -56,9 +56,7 @@ ps_plan *compile_forecast(arena *parent, const workload *w, const forecast *f) {
 }
 
 void take_peak_from_plan(const workload *w, const ps_plan *plan, forecast *f) {
-  int fullest = 0;
-  for (int r = 0; r < plan->rank_count; r++)
-    if (plan->ranks[r].peak_bytes > plan->ranks[fullest].peak_bytes) fullest = r;
+  int fullest = plan_fullest_rank(plan);
   const state_bytes *state = &f->states[fullest];
   double arena_bytes = (double)plan->ranks[fullest].peak_bytes;
   f->fullest_rank = fullest;

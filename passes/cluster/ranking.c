@@ -80,18 +80,16 @@ static void append(ranking *r, shortlist *list) {
   for (int i = 0; i < list->count; i++) r->items[r->count++] = list->items[i];
 }
 
-/* Gives the forecast its plan's memory, and returns that plan's step time. */
-static double compile_quietly(arena *a, const workload *w, forecast *f) {
+/* Gives the forecast its plan's memory and step time. */
+static void compile_quietly(arena *a, const workload *w, forecast *f) {
   trap *call = a->context->trap;
-  quietness was_quiet = call->quiet;
-  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
+  quietness was_quiet = trap_report_only_errors(call);
   arena *scratch = arena_new(a);
   const ps_plan *plan = compile_forecast(scratch, w, f);
-  double step = plan->predicted.step_microseconds;
+  f->planned_step = plan->predicted.step_microseconds;
   take_peak_from_plan(w, plan, f);
   arena_free(scratch);
   call->quiet = was_quiet;
-  return step;
 }
 
 /* What we offer for our own runtime has been compiled and proved, and has its plan's memory. */
@@ -109,10 +107,9 @@ static void try_free_cuts(arena *a, const workload *w, forecast *f) {
   if (w->trainer != &trainer_pipesplit || f->layout.pp == 1 || w->fixed.cuts == CUTS_EVEN) return;
   forecast inside = *f;
   inside.layers = NULL;
-  double step = compile_quietly(a, w, &inside);
-  if (!inside.fits || step * GAIN_INSIDE_A_LAYER >= f->step) return;
-  double between = compile_quietly(a, w, f), gain = f->step * (1 - step / between);
-  if (step * GAIN_INSIDE_A_LAYER >= between) return;
+  compile_quietly(a, w, &inside);
+  if (!inside.fits || inside.planned_step * GAIN_INSIDE_A_LAYER >= fmin(f->step, f->planned_step)) return;
+  double gain = f->step * (1 - inside.planned_step / f->planned_step);
   for (time_use use = TIME_IDLE; use <= TIME_REPLICAS; use++) {
     double part = fmin(gain, inside.times[use]);
     inside.times[use] -= part;

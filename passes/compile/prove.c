@@ -6,9 +6,7 @@
 const char *prove_plan(ps_plan *plan) { return verify_plan(plan, place_memory); }
 
 void require_memory_limit(const ps_plan *plan) {
-  const rank_plan *fullest = &plan->ranks[0];
-  for (int r = 1; r < plan->rank_count; r++)
-    if (plan->ranks[r].peak_bytes > fullest->peak_bytes) fullest = &plan->ranks[r];
+  const rank_plan *fullest = &plan->ranks[plan_fullest_rank(plan)];
   int64_t limit = plan->layout.memory_limit;
   for (int r = 0; limit && r < plan->rank_count; r++)
     if (plan->ranks[r].peak_bytes < 0)

@@ -96,9 +96,8 @@ ps_plan *compile_checked(arena *scratch, const module *program, const ps_layout 
 static void warn_unless_gpus_hold(arena *scratch, const ps_plan *plan) {
   if (!plan->layout.hardware || plan->layout.memory_limit) return;
   const hardware *h = hardware_find(scratch, plan->layout.hardware, 0);
-  int64_t room = (int64_t)(hardware_memory(h) - h->reserve_gib * 0x1p30), peak = 0;
-  for (int r = 0; r < plan->rank_count; r++)
-    if (plan->ranks[r].peak_bytes > peak) peak = plan->ranks[r].peak_bytes;
+  int64_t room = (int64_t)(hardware_memory(h) - h->reserve_gib * 0x1p30);
+  int64_t peak = plan->ranks[plan_fullest_rank(plan)].peak_bytes;
   if (peak > room)
     notify(scratch->context, PS_WARNING, (location){0},
            "a rank needs %s, but %s has room for %s; give that as --memory-limit, or ask `pipesplit plan` "

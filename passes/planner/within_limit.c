@@ -262,9 +262,8 @@ static void try_all(const planner *p, outcome *best, outcome *least) {
 
 choice choose_within_limit(planner *p) {
   trap *call = p->arena->context->trap;
-  quietness was_quiet = call->quiet;
+  quietness was_quiet = trap_report_only_errors(call);
   bool is_auto = layout_is_auto(&p->layout);
-  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
   add_memory_loads(p->arena, &p->loads, &p->layout);
   outcome best = {.time = INFINITY}, least = {.peak = INT64_MAX};
   try_all(p, &best, &least);

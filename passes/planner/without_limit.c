@@ -32,9 +32,7 @@ static choice least_peak(const planner *p, const shortlist *list) {
   int64_t least = INT64_MAX;
   for (int i = 0; list->count > 1 && i < list->count; i++) {
     ps_plan *plan = compile_choice(p, &list->items[i]);
-    int64_t peak = 0;
-    for (int r = 0; r < plan->rank_count; r++)
-      if (plan->ranks[r].peak_bytes > peak) peak = plan->ranks[r].peak_bytes;
+    int64_t peak = plan->ranks[plan_fullest_rank(plan)].peak_bytes;
     if (peak < least) least = peak, best = i;
     ps_plan_destroy(plan);
   }
@@ -63,8 +61,7 @@ static choice cut_for_speed(const planner *p, const pipeline *placed) {
 choice choose_without_limit(planner *p) {
   if (!layout_is_auto(&p->layout)) return cut_for_speed(p, p->placements[0]);
   trap *call = p->arena->context->trap;
-  quietness was_quiet = call->quiet;
-  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
+  quietness was_quiet = trap_report_only_errors(call);
   add_memory_loads(p->arena, &p->loads, &p->layout);
   choice choices[3];
   for (int i = 0; i < p->placement_count; i++) choices[i] = cut_for_speed(p, p->placements[i]);

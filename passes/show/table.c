@@ -47,9 +47,7 @@ static void write_line(writer *out, const plan_view *view, int r) {
 /* Of many ranks, the first and last few, and the fullest. */
 void write_rank_table(writer *out, const plan_view *view) {
   const ps_plan *plan = view->plan;
-  int fullest = 0;
-  for (int r = 0; r < plan->rank_count; r++)
-    if (plan->ranks[r].peak_bytes > plan->ranks[fullest].peak_bytes) fullest = r;
+  int fullest = plan_fullest_rank(plan);
   write_format(out, "%4s  %-10s %9s %14s %11s %12s\n", "rank", "stages", "ops", "parameters", "time",
                "peak memory");
   for (int r = 0, previous = -1; r < plan->rank_count; r++) {

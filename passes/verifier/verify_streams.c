@@ -17,10 +17,6 @@ typedef struct stream_check {
   name_map bucket_of; /* by the name of a state */
 } stream_check;
 
-static const char *name_of_state(const module *m, int v) {
-  return v != NO_VALUE && m->dialect->persists(m, v) ? m->dialect->shared_name(m, value_op(m, v)) : NULL;
-}
-
 static bool starts_before(const gradient_bucket *b, int job_index, int op_index) {
   return b->job < job_index || (b->job == job_index && b->after_op < op_index);
 }
@@ -34,7 +30,7 @@ static void note_bucket(stream_check *c, const ps_plan *plan, int number) {
   if (!is_placed || (number && starts_before(b, b[-1].job, b[-1].after_op)))
     refute(c->scratch, c->rank, "bucket %d of gradients does not start in its turn, before opt", number);
   for (int i = 0; i < b->count; i++) {
-    const char *name = name_of_state(b->body, op_args(b->body, b->sums[i])[0]);
+    const char *name = persistent_name(b->body, op_args(b->body, b->sums[i])[0]);
     if (name_map_get(&c->bucket_of, name) >= 0) refute(c->scratch, c->rank, "%s would be summed twice", name);
     if (op_line(b->sums[i]).axis != op_line(b->sums[0]).axis)
       refute(c->scratch, c->rank, "%s is in a bucket that other replicas sum", name);
@@ -47,7 +43,7 @@ static void check_job(const stream_check *c, const module *m, int job_index) {
   for (int i = 0; i < m->op_count; i++)
     for (int k = 0; k < m->ops[i].arg_count; k++) {
       const op *o = &m->ops[i];
-      const char *name = name_of_state(m, op_args(m, o)[k]);
+      const char *name = persistent_name(m, op_args(m, o)[k]);
       int number = name ? name_map_get(&c->bucket_of, name) : -1;
       if (o->kind == OP_SUM_REPLICAS && number < 0)
         refute(c->scratch, c->rank, "the sum of %s never starts", name);

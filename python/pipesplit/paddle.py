@@ -78,7 +78,7 @@ def _unquote(text: str) -> str:
 
 def set_attributes(op: Any, line: str) -> None:
     """Carries over what splitting may have set: the role, the stream and the events."""
-    for key, text in _SET_BY_SPLIT.findall(line, line.find("{"), line.rfind("}")):
+    for key, text in _SET_BY_SPLIT.findall(line):
         if text.startswith('"'):
             op.set_str_attr(key, _unquote(text))
         elif text.startswith("["):

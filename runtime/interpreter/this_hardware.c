@@ -57,8 +57,7 @@ static const ps_plan *compile_probe(arena *a, const module *like, const ps_layou
   layout.pp = min_int(layout.pp, MOST_PROBE_RANKS);
   layout.micro_batches = min_int(asked->micro_batches, MOST_PROBE_BATCHES);
   trap *call = a->context->trap;
-  quietness was_quiet = call->quiet;
-  if (was_quiet == REPORTS_ALL) call->quiet = REPORTS_ERRORS;
+  quietness was_quiet = trap_report_only_errors(call);
   ps_plan *plan;
   fail_unless_ok(a->context, ps_plan_compile(like, &layout, &plan));
   call->quiet = was_quiet;
@@ -184,8 +183,7 @@ static void destroy_layouts(void *layouts) { ps_layouts_destroy(layouts); }
 static const char *measure_for_search(arena *a, const char *config, ps_cluster_options options) {
   ps_context *context = a->context;
   ps_layout layout = {.size = sizeof layout, .dp = options.gpus, .precision = "bf16"};
-  quietness was_quiet = context->trap->quiet;
-  if (was_quiet == REPORTS_ALL) context->trap->quiet = REPORTS_ERRORS;
+  quietness was_quiet = trap_report_only_errors(context->trap);
   options.hardware = measure_and_keep(context, NULL, &layout);
   context->trap->quiet = was_quiet;
   options.top = 1;

@@ -25,13 +25,8 @@ if(PIPESPLIT_HAS_CUDA)
   endif()
   # The kernels need no C++ library, and wherever nvcc works, the C compiler can compile C++.
   file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/*.cu)
-  foreach(kernel IN LISTS kernels ITEMS ${PROJECT_SOURCE_DIR}/runtime/ccl/sum_in_order.cu)
-    get_filename_component(name ${kernel} NAME)
-    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-    add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Compiling ${name} for the host" VERBATIM
-      COMMAND ${CMAKE_C_COMPILER} ${flags} -MD -MF ${object}.d -c ${kernel} -o ${object})
-    list(APPEND objects ${object})
-  endforeach()
+  compile_by_hand(objects "for the host" "${CMAKE_C_COMPILER};${flags}" ${kernels}
+    ${PROJECT_SOURCE_DIR}/runtime/ccl/sum_in_order.cu)
   list(POP_BACK objects sum_in_order)
   add_gpu_module(stand-in-cuda cuda ${folder} ${objects})
   target_link_libraries(stand-in-cuda PRIVATE cuda-host stand-in)

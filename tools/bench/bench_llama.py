@@ -120,17 +120,12 @@ def print_masks(folder: Path, plain: list[Any]) -> None:
     for length, rows in ((LENGTH, MICRO_BATCHES), (4096, 2)):
         bare = plain if length == LENGTH else write_model(folder / "long", length, rows, False)
         padded = write_model(folder / f"padded{length}", length, rows, True)
-        order = [bare, padded, padded, bare] * (3 if length == LENGTH else 1)
-        turns = [time_side(command, "run", "bf16") for command in order]
-        without, masked = (
-            [
-                x
-                for command, (seconds, _) in zip(order, turns, strict=True)
-                if command is side
-                for x in seconds
-            ]
-            for side in (bare, padded)
-        )
+        without: list[float] = []
+        masked: list[float] = []
+        for _ in range(3 if length == LENGTH else 1):
+            turns = [time_side(command, "run", "bf16") for command in (bare, padded, padded, bare)]
+            without += turns[0][0] + turns[3][0]
+            masked += turns[1][0] + turns[2][0]
         costs = statistics.median(masked) / statistics.median(without) - 1, turns[1][1] / turns[0][1] - 1
         print_row(length, spread(without, 2), spread(masked, 2), *(f"{cost:+.1%}" for cost in costs))
 

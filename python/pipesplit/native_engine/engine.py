@@ -12,12 +12,11 @@ import torch
 
 from .._library import Error, checksum
 from ..compiler import Plan, split
-from ..holdings import Holdings, give_room
+from ..engine import Engine
+from ..holdings import give_room
 from ..settings import Recent, setting_of
 from ..torch_engine.batches import MicroBatch, micro_batches_of
 from ..torch_engine.checkpointing import inlining_checkpoints, schedule_with
-from ..torch_engine.tracing import Objective
-from ..torch_engine.world import World
 from ..torch_import import Gradients, import_gradients
 from ..torch_import.habits import refuse_hooks
 from .ranks import Ranks
@@ -56,23 +55,14 @@ def _lendable(x: torch.Tensor) -> torch.Tensor:
     return x
 
 
-class NativeEngine:
+@dataclass(eq=False)
+class NativeEngine(Engine):
     """Plans stay compiled. Only the latest for training and the latest for evaluation hold memory."""
 
-    def __init__(
-        self,
-        objective: Objective,
-        world: World,
-        holdings: Holdings,
-        micro_batches: int,
-        schedule: str,
-        recompute: bool,
-    ) -> None:
+    def __post_init__(self) -> None:
+        world = self.world
         if world.device.type != "cpu" or len(set(world.gather(socket.gethostname()))) > 1:
             raise Error('the native engine runs on the CPUs of one host; engine="torch" can do more', "usage")
-        self.objective, self.world, self.holdings = objective, world, holdings
-        self.micro_batches, self.schedule, self.recompute = micro_batches, schedule, recompute
-        self.plan: Plan | None = None
         self._imported: Recent[tuple[Gradients, bool]] = Recent()
         self._compiled: Recent[_Compiled] = Recent()
         self._open: dict[bool, tuple[Hashable, Ranks]] = {}

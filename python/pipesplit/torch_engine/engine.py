@@ -2,33 +2,22 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from ..compiler import Plan
-from ..holdings import Holdings
+from ..engine import Engine
 from ..settings import Recent, setting_of
 from .batches import MicroBatch, micro_batches_of
 from .growth import growth_of, settle_gains
 from .pipeline import Pipeline, Sums, counts_of
-from .tracing import Objective, Trace, trace
-from .world import World
+from .tracing import Trace, trace
 
 
-class TorchEngine:
-    def __init__(
-        self,
-        objective: Objective,
-        world: World,
-        holdings: Holdings,
-        micro_batches: int,
-        schedule: str,
-        recompute: bool,
-    ) -> None:
-        self.objective, self.world, self.holdings = objective, world, holdings
-        self.micro_batches, self.schedule, self.recompute = micro_batches, schedule, recompute
-        self.plan: Plan | None = None
+@dataclass(eq=False)
+class TorchEngine(Engine):
+    def __post_init__(self) -> None:
         self._traces: Recent[Trace] = Recent()
         self._pipelines: Recent[Pipeline] = Recent()
         self._growths: Recent[str] = Recent()

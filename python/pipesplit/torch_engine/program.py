@@ -105,6 +105,8 @@ def _repeatable(trace: Trace, forward: set[Node], recompute: bool) -> set[Node]:
     """A checkpointed part's results are kept. So is what touches a buffer that changes."""
     parts = checkpointed_parts(trace.module.graph)
     nodes = set(forward) if recompute else forward.intersection(node for part in parts for node in part)
+    if not nodes:
+        return nodes
     for part in parts:
         nodes -= {node for node in part if forward.intersection(node.users) - part}
     nodes -= set(filter(statistics_moved_by, nodes))

@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._library import Error
+from ..torch_import import aliases
 from ..torch_import.generators import GeneratorWatch
 from .batches import MicroBatch
 from .checkpointing import inlining_checkpoints, mark_in_trace
@@ -195,7 +196,7 @@ def _joint(objective: Objective, batch: MicroBatch, trains: bool) -> GraphModule
         raise Error(
             "forward draws from a torch.Generator of its own, which a trace cannot keep; leave it out"
         )
-    if any(getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in module.graph.nodes):
+    if any(map(aliases.writes, module.graph.nodes)):
         plain = ([x.detach() for x in real.values()], *examples[1:])
         module = make_fx(torch.func.functionalize(module), tracing_mode="fake", _allow_non_fake_inputs=True)(
             *plain
